@@ -1,0 +1,1 @@
+"""Blocks that look across the images of a group."""

@@ -1,0 +1,54 @@
+"""What IGP and GAM share: they score each position against the group, then weight it by softmax."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from cosodkit.groups import GroupSizes, split_groups
+from cosodkit.matmul import matmul
+from cosodkit.precision import widen, without_autocast
+
+
+def to_tokens(features: Tensor) -> Tensor:
+    """(N, C, H, W) -> contiguous (N, P, C); free for channels-last input."""
+    return rearrange(features, "n c h w -> n (h w) c").contiguous()
+
+
+def to_maps(tokens: Tensor, like: Tensor) -> Tensor:
+    """(N, P, C) -> (N, C, H, W), with the height and width of ``like``."""
+    return rearrange(tokens, "n (h w) c -> n c h w", h=like.shape[2])
+
+
+def project(tokens: Tensor, layer: nn.Linear) -> Tensor:
+    """Apply a linear layer to tokens (N, P, C) by the faster product."""
+    projected = matmul(tokens.flatten(0, 1), layer.weight.T).unflatten(0, tokens.shape[:2])
+    return projected if layer.bias is None else projected + layer.bias.to(projected.dtype)
+
+
+def attend(
+    tokens: Tensor, score: Callable[..., Tensor], operands: list[Tensor], group_sizes: GroupSizes
+) -> Tensor:
+    """Weight tokens (N, P, C) by ``softmax_p(score / (N sqrt(C)))``, N being the group's size.
+
+    ``score`` takes one group's part of each operand and returns (N, P).
+    """
+    groups = zip(*(split_groups(widen(each), group_sizes) for each in operands), strict=True)
+    with without_autocast(tokens.device):
+        scores = torch.cat([score(*group) / len(group[0]) for group in groups])
+    attention = (scores / tokens.shape[2] ** 0.5).softmax(1)
+    # Weights that cannot matter would become subnormal numbers, which slow a CPU badly.
+    attention = F.threshold(attention, torch.finfo(attention.dtype).tiny ** 0.5, 0.0)
+    return tokens * attention[..., None].to(tokens.dtype)
+
+
+def summed_affinity(queries: Tensor, keys: Tensor, chosen: Tensor) -> Tensor:
+    """Sum the inner products of each query (N, P, C) with its ``chosen`` (N, P, K) keys.
+
+    ``chosen`` counts through all the group's positions. A maximum passes its gradient only to the
+    winner, so finding winners without gradients and calling this keeps no affinity for backward.
+    """
+    pooled = F.embedding_bag(chosen.flatten(0, 1), keys.flatten(0, 1), mode="sum")
+    return (queries * pooled.view_as(queries)).sum(2)

@@ -1,0 +1,40 @@
+"""Earth mover's matching, an ablation of DeepACG (Zhang et al., CVPR 2021), Table 2."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from cosodkit.checks import check_counts, check_positive
+from cosodkit.consensus.matching import (
+    Pairing,
+    TransportMatching,
+    cosine_cost,
+    pairings,
+    unit_length,
+)
+from cosodkit.ot.linear import sinkhorn_plan
+from cosodkit.registry import register_module
+
+
+@register_module("emd_matching")
+class EMDMatching(TransportMatching):
+    """Rebuild each image from the rest of its group, by transporting like features to like.
+
+    As :class:`cosodkit.GWMatching`, with the plan of :func:`cosodkit.ot.sinkhorn` for the cost
+    ``2 - 2 X S^T``. The paper names this layer without defining it.
+    """
+
+    def __init__(self, epsilon: float = 0.05, steps: int = 100) -> None:
+        super().__init__()
+        check_positive(epsilon=epsilon)
+        check_counts(steps=steps)
+        self.epsilon, self.steps = epsilon, steps
+
+    def extra_repr(self) -> str:
+        return f"epsilon={self.epsilon}, steps={self.steps}"
+
+    def _solve(self, tokens: Tensor, sizes: list[int]) -> Iterator[tuple[Pairing, Tensor]]:
+        unit = unit_length(tokens)
+        for pairing in pairings(tokens, sizes):
+            a, b = pairing.uniform_weights(unit)
+            yield pairing, sinkhorn_plan(cosine_cost(pairing, unit), a, b, self.epsilon, self.steps)

@@ -1,0 +1,53 @@
+"""The group affinity module, from GCoNet (Fan et al., CVPR 2021)."""
+
+import torch
+from torch import Tensor, nn
+
+from cosodkit.checks import check_counts, check_maps
+from cosodkit.consensus.coattention import attend, project, summed_affinity, to_maps, to_tokens
+from cosodkit.groups import GroupSizes
+from cosodkit.matmul import matmul
+from cosodkit.registry import register_module
+
+
+@register_module("gam")
+class GAM(nn.Module):
+    """Weight each position by its best match in every image of the group.
+
+    For image n and position p of a group of N::
+
+        s[n, p] = sum_m max_q <Q x[n, p], K x[m, q]> / (N sqrt(C))
+        r[n, p] = W (softmax_p(s)[n, p] x[n, p]) + b
+
+    GCoNet's consensus vector is ``group_mean`` of the result. GAM and IGP are interchangeable.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        check_counts(channels=channels)
+        self.query = nn.Linear(channels, channels)
+        self.key = nn.Linear(channels, channels)
+        self.output = nn.Linear(channels, channels)
+        for layer in (self.query, self.key, self.output):
+            nn.init.kaiming_normal_(layer.weight, mode="fan_out")
+            nn.init.zeros_(layer.bias)
+
+    def forward(self, features: Tensor, group_sizes: GroupSizes = None) -> Tensor:
+        """(N, C, H, W) -> same shape."""
+        check_maps(features, self.query.in_features)
+        tokens = to_tokens(features)
+        operands = [project(tokens, self.query), project(tokens, self.key)]
+        attended = attend(tokens, _group_scores, operands, group_sizes)
+        return to_maps(project(attended, self.output), features)
+
+
+def _group_scores(queries: Tensor, keys: Tensor) -> Tensor:
+    """Return ``sum_m max_q <query[n, p], key[m, q]>`` for one group, a query image at a time."""
+    images, positions, _ = keys.shape
+    all_keys = keys.detach().flatten(0, 1).T
+    blocks = (matmul(image, all_keys).view(-1, images, positions) for image in queries.detach())
+    if not (queries.requires_grad or keys.requires_grad):
+        return torch.stack([block.amax(2).sum(1) for block in blocks])
+    winners = torch.stack([block.max(2).indices for block in blocks])
+    starts = torch.arange(images, device=keys.device) * positions
+    return summed_affinity(queries, keys, winners + starts)

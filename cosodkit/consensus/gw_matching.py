@@ -1,0 +1,82 @@
+"""Gromov-Wasserstein matching, from DeepACG (Zhang et al., CVPR 2021), section 3.1."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from cosodkit.checks import check_counts
+from cosodkit.consensus.matching import (
+    Pairing,
+    TransportMatching,
+    cosine_cost,
+    pairings,
+    unit_length,
+)
+from cosodkit.groups import split_groups
+from cosodkit.ot.geometry import Geometry
+from cosodkit.ot.gromov_solver import GromovSolver
+from cosodkit.ot.subspace import principal_coordinates
+from cosodkit.registry import register_module
+
+
+@register_module("gw_matching")
+class GWMatching(TransportMatching):
+    """Rebuild each image from the rest of its group, by matching their structures.
+
+    With the image's unit-length features ``X`` and the other images' ``S``, the plan ``P`` is
+    :func:`cosodkit.ot.gromov_wasserstein` of ``X X^T`` and ``S S^T`` with the cost ``2 - 2 X S^T``.
+    The output is ``P S`` (Eq. 3), with rows of ``P`` scaled to sum to 1 and ``S`` as it came in.
+    A group of one is matched with itself. The layer has no weights.
+
+    The defaults are Algorithm 1, whose own alpha is ``epsilon / 4``. Marginals are uniform with
+    mass 1, because the paper's all-ones marginals cannot be met by more than two images.
+    With ``alpha=1`` the layer sees only how features relate, not what they are; ``alpha=0.5``
+    matches objects far better.
+
+    ``rank`` computes the structure term in the group's leading ``rank`` singular directions, which
+    is faster and close to exact on real features. The other arguments are the solver's.
+    """
+
+    def __init__(
+        self,
+        epsilon: float = 0.01,
+        alpha: float = 1.0,
+        eta: float = 0.5,
+        keep: float | None = None,
+        steps: int = 10,
+        sinkhorn_steps: int = 20,
+        warm_start: bool = True,
+        rank: int | None = None,
+        semi_relaxed: bool = False,
+    ) -> None:
+        super().__init__()
+        if rank is not None:
+            check_counts(rank=rank)
+        self.rank = rank
+        self.solver = GromovSolver(
+            alpha=alpha,
+            epsilon=epsilon,
+            eta=eta,
+            keep=keep,
+            steps=steps,
+            sinkhorn_steps=sinkhorn_steps,
+            warm_start=warm_start,
+            semi_relaxed=semi_relaxed,
+        )
+
+    def extra_repr(self) -> str:
+        return f"{self.solver}, rank={self.rank}"
+
+    def _solve(self, tokens: Tensor, sizes: list[int]) -> Iterator[tuple[Pairing, Tensor]]:
+        points = unit = unit_length(tokens)
+        if self.rank is not None and self.rank < unit.shape[2]:
+            groups = split_groups(unit, sizes)
+            points = torch.cat([principal_coordinates(group, self.rank) for group in groups])
+        for pairing in pairings(tokens, sizes):
+            yield pairing, self._plan(pairing, points, unit)
+
+    def _plan(self, pairing: Pairing, points: Tensor, unit: Tensor) -> Tensor:
+        cost = cosine_cost(pairing, unit) if self.solver.alpha < 1 else None
+        geometry = Geometry.of_features(pairing.targets(points), pairing.sources(points))
+        return self.solver.plan(geometry, cost, *pairing.uniform_weights(unit))

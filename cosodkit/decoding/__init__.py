@@ -1,0 +1,1 @@
+"""Blocks that look at one image at a time."""

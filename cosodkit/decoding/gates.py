@@ -1,0 +1,45 @@
+"""Weightless ways to combine maps."""
+
+from torch import Tensor, nn
+
+from cosodkit.checks import check_maps, check_same_images
+from cosodkit.groups import GroupSizes, check_group_vectors, repeat_for_images, resolve_group_sizes
+from cosodkit.registry import register_module
+from cosodkit.resize import resize_features
+
+
+@register_module("channel_gate")
+class ChannelGate(nn.Module):
+    """Multiply each image's channels by its group's consensus vector: TopicNet's ``z = x * e``."""
+
+    def forward(
+        self, features: Tensor, consensus: Tensor, group_sizes: GroupSizes = None
+    ) -> Tensor:
+        """(N, C, H, W) and (G, C) -> (N, C, H, W)."""
+        check_maps(features)
+        sizes = resolve_group_sizes(group_sizes, len(features))
+        check_group_vectors(consensus, len(sizes), features.shape[1], "consensus")
+        return features * repeat_for_images(consensus, sizes).to(features.dtype)
+
+
+@register_module("add")
+class Add(nn.Module):
+    """Add two maps of the same width, resizing the second to the first."""
+
+    def forward(self, features: Tensor, other: Tensor) -> Tensor:
+        """(N, C, H, W) and (N, C, h, w) -> (N, C, H, W)."""
+        check_maps(features)
+        check_maps(other, features.shape[1], "other")
+        check_same_images(features=features, other=other)
+        return features + resize_features(other, features.shape[2:])
+
+
+@register_module("resize")
+class Resize(nn.Module):
+    """Resize a map to the height and width of another."""
+
+    def forward(self, features: Tensor, like: Tensor) -> Tensor:
+        """(N, C, h, w) and (N, D, H, W) -> (N, C, H, W)."""
+        check_maps(features)
+        check_maps(like, name="like")
+        return resize_features(features, like.shape[2:])

@@ -1,0 +1,48 @@
+"""What every loss on masks shares."""
+
+from collections.abc import Sequence
+from typing import Literal, TypeAlias, get_args
+
+import torch
+from torch import Tensor, nn
+
+from cosodkit.checks import check_maps, check_same_images
+from cosodkit.names import unknown_name
+from cosodkit.precision import widen
+from cosodkit.resize import resize_pixels
+
+Reduction: TypeAlias = Literal["mean", "sum"]
+
+
+class MaskLoss(nn.Module):
+    """Resizes one logit map, or each of a list, to the target, and adds up their losses.
+
+    ``reduction`` takes the mean or the sum over images.
+    """
+
+    def __init__(self, reduction: Reduction = "mean") -> None:
+        super().__init__()
+        if reduction not in get_args(Reduction):
+            raise ValueError(unknown_name("reduction", reduction, get_args(Reduction)))
+        self.reduction = reduction
+
+    def forward(self, logits: Tensor | Sequence[Tensor], target: Tensor) -> Tensor:
+        """Logits (N, 1, h, w), or a list of them, and a target (N, 1, H, W) in [0, 1] -> scalar."""
+        outputs = [logits] if isinstance(logits, Tensor) else list(logits)
+        if not outputs:
+            raise ValueError("logits is an empty list. Pass at least one map (N, 1, H, W).")
+        if isinstance(target, Tensor) and target.dtype == torch.bool:
+            target = target.float()
+        check_maps(target, 1, "target")
+        losses = []
+        for output in outputs:
+            check_maps(output, 1, "logits")
+            check_same_images(logits=output, target=target)
+            resized = resize_pixels(widen(output), target.shape[2:]).flatten(1)
+            losses.append(self.per_image(resized, target.to(resized.dtype).flatten(1)))
+        total = torch.stack(losses).sum(0)
+        return total.mean() if self.reduction == "mean" else total.sum()
+
+    def per_image(self, logits: Tensor, target: Tensor) -> Tensor:
+        """Return the loss (N) of logits and targets that are both (N, pixels)."""
+        raise NotImplementedError

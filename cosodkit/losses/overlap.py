@@ -1,0 +1,53 @@
+"""Losses on the overlap of a predicted and a true mask."""
+
+from typing import Literal, TypeAlias, get_args
+
+import torch
+from torch import Tensor
+
+from cosodkit.losses.mask_loss import MaskLoss, Reduction
+from cosodkit.names import unknown_name
+from cosodkit.registry import register_module
+
+IoUForm: TypeAlias = Literal["product", "minmax"]
+
+# In pixels. It binds only when both masks are all but empty.
+_SMALLEST_AREA = 1e-6
+
+
+def _share_missed(shared: Tensor, whole: Tensor) -> Tensor:
+    """Return ``1 - shared / whole``, falling to 0 as both masks become empty."""
+    return (whole - shared) / whole.clamp(min=_SMALLEST_AREA)
+
+
+@register_module("iou_loss")
+class IoULoss(MaskLoss):
+    """One minus the soft intersection over union of ``M = sigmoid(logits)`` and the target ``T``.
+
+    ``form="product"`` is ``sum(M T) / sum(M + T - M T)``, which TopicNet's release trains with;
+    ``form="minmax"`` is ``sum(min(M, T)) / sum(max(M, T))``, DeepACG Eq. 8. They agree on binary
+    targets. On an empty target the loss is flat, so add a cross-entropy to learn from those.
+    """
+
+    def __init__(self, form: IoUForm = "product", reduction: Reduction = "mean") -> None:
+        super().__init__(reduction)
+        if form not in get_args(IoUForm):
+            raise ValueError(unknown_name("form", form, get_args(IoUForm)))
+        self.form = form
+
+    def per_image(self, logits: Tensor, target: Tensor) -> Tensor:
+        mask = logits.sigmoid()
+        shared = (mask * target if self.form == "product" else torch.minimum(mask, target)).sum(1)
+        return _share_missed(shared, mask.sum(1) + target.sum(1) - shared)
+
+
+@register_module("dice_loss")
+class DiceLoss(MaskLoss):
+    """One minus the soft Dice score ``2 sum(M T) / sum(M + T)``, with ``M = sigmoid(logits)``.
+
+    TopicNet Eq. 7, as printed, is ``(1 + this loss) / 2``.
+    """
+
+    def per_image(self, logits: Tensor, target: Tensor) -> Tensor:
+        mask = logits.sigmoid()
+        return _share_missed(2 * (mask * target).sum(1), mask.sum(1) + target.sum(1))

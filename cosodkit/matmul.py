@@ -1,0 +1,67 @@
+"""The matrix product, sent to oneDNN where that is faster.
+
+On a CPU, ``torch.matmul`` gives float32 products to MKL, which reaches under half the peak of an
+AMD processor. oneDNN ships in the same wheel and uses the widest vectors on every maker's chips.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cosodkit.precision import without_autocast
+
+# Below this many multiply-adds for each matrix, oneDNN's set-up costs more than it saves.
+_LEAST_WORK = 2**23
+
+
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    """Return ``left @ right`` for two matrices, or for two equally long batches of them."""
+    if not _suits_onednn(left, right):
+        return left @ right
+    if torch.is_grad_enabled() and (left.requires_grad or right.requires_grad):
+        return _OneDNNProduct.apply(left, right)
+    return _multiply(left, right)
+
+
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    return (
+        left.shape[-2] * left.shape[-1] * right.shape[-1] >= _LEAST_WORK
+        and left.is_cpu
+        and left.dtype == right.dtype == torch.float32
+        and not torch.compiler.is_compiling()
+        and not torch.is_autocast_enabled("cpu")
+        and torch.backends.mkldnn.is_available()
+        and bool(torch.backends.mkldnn.enabled)
+    )
+
+
+def _multiply(left: Tensor, right: Tensor) -> Tensor:
+    if left.ndim == 3:
+        products = [_multiply(*pair) for pair in zip(left, right, strict=True)]
+        return products[0][None] if len(products) == 1 else torch.stack(products)
+    # Any other layout of the right factor falls to oneDNN's slow reference kernel.
+    weight = right.T if right.T.is_contiguous() else right.contiguous().T
+    return torch.ops.mkldnn._linear_pointwise(left, weight, None, "none", [], "")
+
+
+class _OneDNNProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
+        ctx.save_for_backward(left, right)
+        # Not a view, so that callers may change the product in place.
+        return _multiply(left, right).detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        left, right = ctx.saved_tensors
+        with without_autocast(grad.device):
+            return (
+                _product_laid_out_as(left, grad, right.mT) if ctx.needs_input_grad[0] else None,
+                _product_laid_out_as(right, left.mT, grad) if ctx.needs_input_grad[1] else None,
+            )
+
+
+def _product_laid_out_as(model: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    """Gradients that share their tensor's layout add up without a transposing copy."""
+    return matmul(right.mT, left.mT).mT if model.mT.is_contiguous() else matmul(left, right)

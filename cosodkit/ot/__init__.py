@@ -1,0 +1,7 @@
+"""Batched, differentiable entropic optimal transport. Nothing here knows about images."""
+
+from cosodkit.ot.batch import Transport
+from cosodkit.ot.gromov import gromov_wasserstein, gromov_wasserstein_features
+from cosodkit.ot.linear import sinkhorn
+
+__all__ = ["Transport", "gromov_wasserstein", "gromov_wasserstein_features", "sinkhorn"]

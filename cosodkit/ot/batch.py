@@ -1,0 +1,143 @@
+"""A batch of transport problems: checked, flattened, solved in chunks and put back in shape."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cosodkit.checks import check_floating
+from cosodkit.precision import without_autocast
+
+# On a CPU a chunk's kernels should stay in cache; on a GPU only memory limits them.
+_CPU_CHUNK_ENTRIES = 2**20
+_GPU_CHUNK_ENTRIES = 2**26
+
+
+class Transport(NamedTuple):
+    """The answer to a batch of problems. Every field is differentiable."""
+
+    plan: Tensor
+    """(..., n, m). Its rows sum to ``a``."""
+    value: Tensor
+    """(...). The objective at ``plan``, without the entropy term."""
+    marginal_error: Tensor
+    """(...). The L1 distance of the plan's row sums from ``a``, plus its column sums' from ``b``."""
+
+
+def problems_per_chunk(entries: int, device: torch.device) -> int:
+    """Return how many problems, each with so many plan entries, to solve together."""
+    return max(1, (_CPU_CHUNK_ENTRIES if device.type == "cpu" else _GPU_CHUNK_ENTRIES) // entries)
+
+
+def check_matrices(matrices: Tensor, name: str, shape: str) -> None:
+    """Require a float tensor whose last two axes are not empty."""
+    check_floating(matrices, name)
+    if matrices.ndim < 2 or 0 in matrices.shape[-2:]:
+        raise ValueError(f"{name} has shape {tuple(matrices.shape)}. Pass non-empty {shape}.")
+
+
+def solve_batch(
+    solve: Callable[..., tuple[Tensor, Tensor]],
+    matrices: Mapping[str, Tensor],
+    a: Tensor | None,
+    b: Tensor | None,
+    size: tuple[int, int],
+    semi_relaxed: bool = False,
+) -> Transport:
+    """Call ``solve(a, b, *matrices)`` on flat chunks; it returns their plans and values."""
+    weights = {name: given for name, given in (("a", a), ("b", b)) if given is not None}
+    for name, points in zip("ab", size, strict=True):
+        if name in weights:
+            _check_weights(weights[name], name, points)
+    tensors = [*matrices.values(), *weights.values()]
+    dtype = reduce(torch.promote_types, (tensor.dtype for tensor in tensors), torch.float32)
+    device = tensors[0].device
+    batch = _batch_shape(matrices, weights)
+
+    def flatten(tensor: Tensor, axes: int) -> Tensor:
+        own = tensor.shape[-axes:]
+        return tensor.to(dtype).expand(*batch, *own).reshape(-1, *own)
+
+    flat_a, flat_b = (
+        torch.full((math.prod(batch), points), 1 / points, dtype=dtype, device=device)
+        if given is None
+        else _drop_negligible(flatten(given, 1))
+        for given, points in zip((a, b), size, strict=True)
+    )
+    if math.prod(batch) == 0:
+        return Transport(*(flat_a.new_zeros(*batch, *own) for own in (size, (), ())))
+    if weights and not semi_relaxed:
+        _check_equal_mass(flat_a, flat_b, [given.dtype for given in weights.values()])
+
+    flat = [flat_a, flat_b, *(flatten(matrix, 2) for matrix in matrices.values())]
+    chunk = problems_per_chunk(math.prod(size), device)
+    with without_autocast(device):
+        parts = [solve(*part) for part in zip(*(each.split(chunk) for each in flat), strict=True)]
+    plan, value = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
+    error = marginal_error(plan, flat_a, None if semi_relaxed else flat_b)
+    return Transport(plan.reshape(*batch, *size), value.reshape(batch), error.reshape(batch))
+
+
+def marginal_error(plan: Tensor, a: Tensor, b: Tensor | None) -> Tensor:
+    """Return the L1 error of the row sums, plus that of the column sums if ``b`` binds them."""
+    error = (plan.sum(2) - a).abs().sum(1)
+    return error if b is None else error + (plan.sum(1) - b).abs().sum(1)
+
+
+def transport_cost(plan: Tensor, cost: Tensor) -> Tensor:
+    """Return ``<plan, cost>``. A pair forbidden by an infinite cost carries no mass, and adds 0."""
+    total = (plan * cost).sum((1, 2))
+    if total.isfinite().all():
+        return total
+    return (plan * cost.masked_fill(cost == math.inf, 0.0)).sum((1, 2))
+
+
+def _batch_shape(matrices: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> torch.Size:
+    shapes = {name: tuple(matrix.shape[:-2]) for name, matrix in matrices.items()}
+    shapes |= {name: tuple(vector.shape[:-1]) for name, vector in weights.items()}
+    distinct = set(shapes.values())
+    try:
+        return torch.Size(*distinct) if len(distinct) == 1 else torch.broadcast_shapes(*distinct)
+    except RuntimeError:
+        raise ValueError(
+            f"The leading batch axes do not broadcast: {shapes}. Give every argument the same "
+            "batch axes, or none."
+        ) from None
+
+
+def _check_weights(weights: Tensor, name: str, points: int) -> None:
+    check_floating(weights, name)
+    if weights.shape[-1:] != (points,):
+        raise ValueError(
+            f"{name} has shape {tuple(weights.shape)}. Pass a weight for each point: "
+            f"(..., {points})."
+        )
+    invalid = ~(weights.isfinite() & (weights >= 0))
+    if invalid.any():
+        raise ValueError(
+            f"{name} holds the weight {weights[invalid][0].item():g}. Pass finite weights that "
+            "are not negative; 0 leaves a point out."
+        )
+    if not (weights > 0).any(-1).all():
+        raise ValueError(f"{name} is all zero for some problem. Give at least one point weight.")
+
+
+def _drop_negligible(weights: Tensor) -> Tensor:
+    """Treat as padding the weights so small that their reciprocals could overflow."""
+    negligible = torch.finfo(weights.dtype).tiny ** 0.5 * weights.sum(1, keepdim=True)
+    return torch.where(weights > negligible, weights, 0.0)
+
+
+def _check_equal_mass(a: Tensor, b: Tensor, given_dtypes: list[torch.dtype]) -> None:
+    slack = max(1e-4, *(2 * torch.finfo(dtype).eps for dtype in given_dtypes))
+    a_mass, b_mass = a.detach().sum(1), b.detach().sum(1)
+    unequal = (a_mass - b_mass).abs() > slack * a_mass
+    if unequal.any():
+        raise ValueError(
+            f"a has mass {a_mass[unequal][0].item():g} and b has mass "
+            f"{b_mass[unequal][0].item():g}, so no plan can meet both. Divide each by its sum; "
+            "weights that are left out have mass 1."
+        )

@@ -1,0 +1,188 @@
+"""Sinkhorn's iteration, as fast as plain scaling and as safe as the log domain.
+
+A *half-step* rescales the columns or the rows of a kernel with one matrix-vector product.
+Half-steps run in *stretches* that share a kernel. When a scaling outgrows what the kernel's
+precision supports, the stretch ends, its scalings are absorbed into the log potentials, and the
+next stretch starts from a fresh kernel. Where the stretches break changes rounding only.
+
+Vectors are held as rows, (B, 1, n), and potentials in base 2, because ``exp2`` is several times
+faster than ``exp`` on a CPU.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from cosodkit.matmul import matmul
+from cosodkit.precision import without_autocast
+
+_ROWS, _COLUMNS = 0, 1
+_LOG2_E = math.log2(math.e)
+_MOST_UNCHECKED_HALF_STEPS = 64
+
+
+def scale_to_marginals(
+    matrix: Tensor, factor: float, potential: Tensor, a: Tensor, b: Tensor, steps: int
+) -> tuple[Tensor, Tensor]:
+    """Scale the columns of ``exp(factor * matrix)`` to ``b``, then its rows to ``a``, repeatedly.
+
+    ``potential`` is the logarithm of the row scaling to start from. Returns the plan and the
+    potential reached. Points of weight zero are left out, and get no gradient.
+    Shapes: ``matrix`` (B, n, m), ``potential`` and ``a`` (B, n), ``b`` (B, m).
+    """
+    return _Scaling.apply(matrix, factor, potential, a, b, steps)
+
+
+def smallest_entry(dtype: torch.dtype) -> float:
+    """Return the floor of a kernel's entries, which keeps slow subnormal numbers out of it."""
+    return torch.finfo(dtype).tiny ** 0.75
+
+
+def _largest_scaling(dtype: torch.dtype) -> float:
+    """Two such scalings lift a floored entry to 5e-14 in float32, which no marginal can feel."""
+    return torch.finfo(dtype).tiny ** -0.2
+
+
+@dataclass
+class _Stretch:
+    """All that the backward pass keeps of a stretch: vectors, and no kernel."""
+
+    first_side: int
+    absorbed: Tensor  # the other side's potential when the stretch began
+    shift: Tensor  # what was subtracted along the first side to bring the largest entry to 1
+    scalings: list[Tensor]  # the other side's start, then the result of each half-step
+
+    def side_of(self, index: int) -> int:
+        return (self.first_side + index - 1) % 2
+
+    def latest(self, side: int) -> Tensor:
+        return self.scalings[-1 if self.side_of(len(self.scalings) - 1) == side else -2]
+
+    def potential(self, side: int) -> Tensor:
+        base = -self.shift if side == self.first_side else self.absorbed
+        return base + self.latest(side).log2()
+
+
+def _kernel(
+    matrix: Tensor, factor: float, side: int, absorbed: Tensor, shift: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Return a kernel whose first half-step, along ``side``, cannot underflow, and its shift."""
+    facing = matrix if side == _COLUMNS else matrix.mT
+    logits = torch.empty_like(facing)
+    torch.add(absorbed.mT, facing, alpha=factor * _LOG2_E, out=logits)
+    if shift is None:
+        # The bound matters where all costs of a padded point are infinite.
+        shift = logits.amax(1, keepdim=True).clamp_(min=torch.finfo(matrix.dtype).min / 4)
+    kernel = logits.sub_(shift).clamp_(min=math.log2(smallest_entry(matrix.dtype))).exp2_()
+    return kernel if side == _COLUMNS else kernel.mT, shift
+
+
+def _extend(
+    stretch: _Stretch, kernel: Tensor, weights: tuple[Tensor, Tensor], wanted: int, burst: int
+) -> None:
+    """Take half-steps until there are ``wanted``, or until the next would lose accuracy.
+
+    Scalings are checked once for each ``burst``, since a check costs more than a half-step.
+    """
+    scalings, facing = stretch.scalings, (kernel.mT, kernel)
+    limit = _largest_scaling(kernel.dtype)
+    while len(scalings) <= wanted:
+        checked = len(scalings)
+        for index in range(checked, min(checked + burst, wanted + 1)):
+            side = stretch.side_of(index)
+            scalings.append(weights[side] / torch.bmm(scalings[-1], facing[side]))
+        if float(torch.cat(scalings[checked:], dim=2).amax()) <= limit:
+            continue
+        # A problem that holds NaN is past saving, and must not hold up its batch-mates.
+        hopeless = ~stretch.shift.sum(2).isfinite()
+        peaks = torch.cat([scaling.amax(2) for scaling in scalings[checked:]], dim=1)
+        sound = ((peaks <= limit) | hopeless).all(0).tolist()
+        if not all(sound):
+            del scalings[max(checked + sound.index(False), 2) :]
+            return
+
+
+class _Scaling(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, matrix: Tensor, factor: float, potential: Tensor, a: Tensor, b: Tensor, steps: int
+    ) -> tuple[Tensor, Tensor]:
+        mass = a.sum(1)[:, None, None]
+        weights = a[:, None] / mass, b[:, None] / mass
+        padding = weights[_ROWS] == 0
+        absorbed = (potential[:, None] * _LOG2_E).masked_fill_(padding, -math.inf)
+        stretches: list[_Stretch] = []
+        side, remaining, burst = _COLUMNS, 2 * steps, _MOST_UNCHECKED_HALF_STEPS
+        while True:
+            kernel, shift = _kernel(matrix, factor, side, absorbed)
+            stretch = _Stretch(side, absorbed, shift, [torch.ones_like(absorbed)])
+            _extend(stretch, kernel, weights, remaining, burst)
+            stretches.append(stretch)
+            taken = len(stretch.scalings) - 1
+            remaining -= taken
+            if remaining == 0:
+                break
+            last_side = stretch.side_of(taken)
+            side, absorbed = 1 - last_side, stretch.potential(last_side)
+            burst = min(2 * taken + 6, _MOST_UNCHECKED_HALF_STEPS)
+
+        plan = F.threshold_(kernel, 2 * smallest_entry(kernel.dtype), 0.0)
+        plan.mul_((stretch.latest(_ROWS) * mass).mT).mul_(stretch.latest(_COLUMNS))
+        reached = stretch.potential(_ROWS).div_(_LOG2_E).masked_fill_(padding, 0.0)
+        ctx.save_for_backward(matrix, plan)
+        ctx.factor, ctx.stretches, ctx.weights, ctx.mass = factor, stretches, weights, mass
+        return plan, reached[:, 0]
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, plan_grad: Tensor, potential_grad: Tensor) -> tuple[Tensor | None, ...]:
+        matrix, plan = ctx.saved_tensors
+        inverses = [torch.where(side > 0, 1 / side, 0.0) for side in ctx.weights]
+        matrix_grad = plan_grad * plan
+        row_grad = matrix_grad.sum(2) + potential_grad * (ctx.weights[_ROWS][:, 0] > 0)
+        sweep = _ReverseSweep(row_grad[:, None], matrix_grad.sum(1, keepdim=True), inverses)
+        with without_autocast(matrix.device):
+            for stretch in reversed(ctx.stretches):
+                kernel, _ = _kernel(
+                    matrix, ctx.factor, stretch.first_side, stretch.absorbed, stretch.shift
+                )
+                matrix_grad.addcmul_(kernel, sweep.undo(stretch, kernel), value=-1)
+        a_grad, b_grad = (
+            (total * inverse / ctx.mass)[:, 0]
+            for total, inverse in zip(sweep.log_weight_grads, inverses, strict=True)
+        )
+        return matrix_grad.mul_(ctx.factor), None, sweep.grad[:, 0], a_grad, b_grad, None
+
+
+class _ReverseSweep:
+    """Carries the gradient of the latest potential back through the half-steps.
+
+    A half-step is ``g = log b - logsumexp(logits + f)``, so the gradient of ``g`` passes to
+    ``log b`` whole, and to ``f`` and the logits through that half-step's softmax.
+    """
+
+    def __init__(self, row_grad: Tensor, column_grad: Tensor, inverses: list[Tensor]) -> None:
+        self.grad = row_grad
+        self.direct_column_grad: Tensor | None = column_grad
+        self.inverses = inverses
+        self.log_weight_grads = [torch.zeros_like(row_grad), torch.zeros_like(column_grad)]
+
+    def undo(self, stretch: _Stretch, kernel: Tensor) -> Tensor:
+        """Step back through a stretch; the logits' gradient is ``-kernel`` times the result."""
+        scalings, facing = stretch.scalings, (kernel, kernel.mT)
+        factors: tuple[list[Tensor], list[Tensor]] = ([], [])
+        for index in range(len(scalings) - 1, 0, -1):
+            side = stretch.side_of(index)
+            if side == _COLUMNS and self.direct_column_grad is not None:
+                self.grad, self.direct_column_grad = self.grad + self.direct_column_grad, None
+            self.log_weight_grads[side] += self.grad
+            pulled = self.grad * self.inverses[side] * scalings[index]
+            factors[side].append(pulled)
+            factors[1 - side].append(scalings[index - 1])
+            self.grad = -torch.bmm(pulled, facing[side]) * scalings[index - 1]
+        return matmul(torch.cat(factors[_ROWS], dim=1).mT, torch.cat(factors[_COLUMNS], dim=1))
