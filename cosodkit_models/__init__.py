@@ -1,0 +1,58 @@
+"""Build co-saliency networks from recipes, and train, run and score them."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cosodkit_models.builder import create_model
+    from cosodkit_models.checkpoint import load_checkpoint, save_checkpoint
+    from cosodkit_models.data.loader import GroupDataset, group_loader
+    from cosodkit_models.description import describe
+    from cosodkit_models.evaluation import evaluate
+    from cosodkit_models.network import Network
+    from cosodkit_models.prediction import Predictor, predict
+    from cosodkit_models.recipe.loading import list_recipes, load_recipe
+    from cosodkit_models.training import train
+
+__all__ = [
+    "GroupDataset",
+    "Network",
+    "Predictor",
+    "create_model",
+    "describe",
+    "evaluate",
+    "group_loader",
+    "list_recipes",
+    "load_checkpoint",
+    "load_recipe",
+    "predict",
+    "save_checkpoint",
+    "train",
+]
+
+# Imported on first use, so that `cosodkit --help` need not wait for torch, nor `evaluate` for timm.
+_MODULE_OF = {
+    "GroupDataset": "data.loader",
+    "Network": "network",
+    "Predictor": "prediction",
+    "create_model": "builder",
+    "describe": "description",
+    "evaluate": "evaluation",
+    "group_loader": "data.loader",
+    "list_recipes": "recipe.loading",
+    "load_checkpoint": "checkpoint",
+    "load_recipe": "recipe.loading",
+    "predict": "prediction",
+    "save_checkpoint": "checkpoint",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from cosodkit_models.cli import main
+
+main()

@@ -1,0 +1,161 @@
+"""Any timm network as a source of five feature maps."""
+
+import hashlib
+import inspect
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import timm
+import torch
+from timm.data import resolve_model_data_config
+from timm.models import get_pretrained_cfg, split_model_name_tag
+from torch import Tensor, nn
+
+from cosodkit.names import unknown_name
+from cosodkit.resize import resize_pixels
+from cosodkit_models.recipe.schema import LEVEL_NAMES, BackboneSettings, RecipeError
+
+# Decoders predict at c1's size, so a network with no fine stage has its first two maps enlarged.
+_COARSEST_STRIDES = (4, 8)
+
+
+class Backbone(nn.Module):
+    """Maps prepared images to ``c1`` (fine) ... ``c5`` (coarse), each (N, C, H, W)."""
+
+    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+        super().__init__()
+        self.name = _tagged_name(settings.name)
+        with torch.device("meta"):
+            outline: Any = timm.create_model(self.name)
+        if not getattr(outline, "feature_info", None):
+            raise RecipeError(
+                f"timm offers no feature maps of {self.name}. Choose another network."
+            )
+        strides = [stage["reduction"] for stage in outline.feature_info]
+        self.single_stride = len(set(strides)) == 1
+        self.levels = _choose_levels(settings.levels, outline, strides)
+        self.strides = [strides[level] for level in self.levels]
+        self._stages = sorted(set(self.levels))
+
+        patch = strides[0] if self.single_stride else 1
+        side, options = _input_options(outline, max(round(image_size / patch), 1) * patch)
+        self.input_size = (side, side)
+        self.model = self._create(options | _weight_options(settings))
+        from_tag = settings.pretrained and settings.weights is None
+        self.published_hash = self._hash() if from_tag and settings.train == "none" else None
+        data_config = resolve_model_data_config(outline)
+        self.mean: Tensor
+        self.std: Tensor
+        for name in ("mean", "std"):
+            self.register_buffer(name, torch.tensor(data_config[name]).view(3, 1, 1))
+
+    def _create(self, options: dict[str, Any]) -> Any:
+        if not self.single_stride:
+            return timm.create_model(
+                self.name, features_only=True, out_indices=self._stages, **options
+            )
+        # The features_only wrapper would drop a transformer's final norm.
+        model: Any = timm.create_model(self.name, **options)
+        model.prune_intermediate_layers(self._stages, prune_norm=False, prune_head=True)
+        return model
+
+    def prepare(self, images: Tensor) -> Tensor:
+        """Resize and normalise RGB images in [0, 1]."""
+        resized = resize_pixels(images.to(self.mean.dtype), self.input_size)
+        return ((resized - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+
+    def forward(self, prepared: Tensor) -> dict[str, Tensor]:
+        if self.single_stride:
+            maps = self.model.forward_intermediates(
+                prepared, indices=self._stages, norm=True, intermediates_only=True
+            )
+        else:
+            maps = self.model(prepared)
+            if getattr(self.model, "output_fmt", None) == "NHWC":
+                maps = [level.permute(0, 3, 1, 2) for level in maps]
+        maps = [level.contiguous(memory_format=torch.channels_last) for level in maps]
+        levels = [maps[self._stages.index(level)] for level in self.levels]
+        for index, stride in enumerate(_COARSEST_STRIDES):
+            if self.strides[0] > _COARSEST_STRIDES[0] and self.strides[index] > stride:
+                size = [-(-side // stride) for side in self.input_size]
+                levels[index] = resize_pixels(levels[index], size)
+        return dict(zip(LEVEL_NAMES, levels, strict=True))
+
+    @property
+    def frozen(self) -> bool:
+        """Whether no weight of the backbone trains."""
+        return not any(weight.requires_grad for weight in self.parameters())
+
+    def is_as_published(self) -> bool:
+        """Whether timm can give these very weights again by name."""
+        return self.published_hash is not None and self.published_hash == self._hash()
+
+    def _hash(self) -> str:
+        digest = hashlib.sha256()
+        for tensor in self.model.state_dict().values():
+            digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
+        return digest.hexdigest()
+
+    def train(self, mode: bool = True) -> Self:
+        """Keep frozen norm layers in eval mode, or their running statistics would still move."""
+        super().train(mode and not self.frozen)
+        for layer in self.modules():
+            trains = any(weight.requires_grad for weight in layer.parameters())
+            if hasattr(layer, "running_mean") and not trains:
+                layer.eval()
+        return self
+
+
+def _tagged_name(name: str) -> str:
+    """Add timm's default tag, which a later timm might change."""
+    architecture, tag = split_model_name_tag(name)
+    if not timm.is_model(architecture):
+        raise RecipeError(f"backbone.name: {unknown_name('timm model', name, timm.list_models())}")
+    tagged = timm.list_models(f"{architecture}.*", include_tags=True)
+    if tag and name not in tagged:
+        raise RecipeError(f"backbone.name: {unknown_name('timm tag', name, tagged)}")
+    config = get_pretrained_cfg(name)
+    return f"{architecture}.{config.tag}" if config and config.tag else name
+
+
+def _choose_levels(given: Sequence[int] | None, outline: Any, strides: list[int]) -> list[int]:
+    count, wanted = len(strides), len(LEVEL_NAMES)
+    if given is not None:
+        levels = [level + count if level < 0 else level for level in given]
+        if levels != sorted(levels) or levels[0] < 0 or levels[-1] >= count:
+            raise RecipeError(
+                f"backbone.levels = {given} is not valid. Give five indices from 0 to {count - 1}, "
+                f"fine to coarse; the stages have the strides {strides}."
+            )
+        return levels
+    if len(set(strides)) == 1:
+        return [max(round(count * (level + 1) / wanted) - 1, 0) for level in range(wanted)]
+    levels = list({stride: stage for stage, stride in enumerate(strides)}.values())
+    last_layer = dict(outline.named_modules()).get(outline.feature_info[-1]["module"])
+    if isinstance(last_layer, nn.MaxPool2d):  # VGG's sixth stage only pools its fifth
+        levels.pop()
+    return ([levels[0]] * wanted + levels)[-wanted:]
+
+
+def _input_options(outline: nn.Module, side: int) -> tuple[int, dict[str, Any]]:
+    """Return the side nearest to ``side`` that the network accepts, and the options it takes."""
+    config: Any = outline.pretrained_cfg
+    accepted = inspect.signature(type(outline)).parameters
+    if not config.get("fixed_input_size"):
+        return side, {}
+    # These two leave the weights' shapes alone.
+    if "strict_img_size" in accepted:
+        return side, {"strict_img_size": False}
+    if "dynamic_img_size" in accepted:
+        return side, {"dynamic_img_size": True}
+    return config["input_size"][-1], {}
+
+
+def _weight_options(settings: BackboneSettings) -> dict[str, Any]:
+    if settings.weights is None or not settings.pretrained:
+        return {"pretrained": settings.pretrained}
+    path = Path(settings.weights).expanduser()
+    if not path.is_file():
+        raise RecipeError(f"backbone.weights: there is no file {path}.")
+    return {"pretrained": True, "pretrained_cfg_overlay": {"file": str(path)}}

@@ -1,0 +1,77 @@
+"""A trained network in one safetensors file."""
+
+import json
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from cosodkit_models.builder import create_model
+from cosodkit_models.files import replacing
+from cosodkit_models.network import Network
+from cosodkit_models.recipe.schema import parse_recipe
+
+FORMAT_VERSION = 1
+_METADATA_KEY = "cosodkit"
+_TIMM_WEIGHTS = "backbone.model."
+
+
+def save_checkpoint(network: Network, path: str | Path) -> None:
+    """Save the weights, the resolved recipe, the class names and the input normalisation.
+
+    A backbone that is wholly frozen and came from a timm tag is left out, and its hash is kept.
+    """
+    recipe = network.recipe.model_dump(exclude_none=True, exclude={"backbone": {"weights"}})
+    header = {"format": FORMAT_VERSION, "recipe": recipe, "class_names": network.class_names}
+    tensors = {name: each.cpu().contiguous() for name, each in network.state_dict().items()}
+    # The hash tells a backbone that was never touched from one that was trained and then frozen.
+    if network.backbone.frozen and network.backbone.is_as_published():
+        header["backbone_sha256"] = network.backbone.published_hash
+        tensors = {
+            name: each for name, each in tensors.items() if not name.startswith(_TIMM_WEIGHTS)
+        }
+    # Copies, since safetensors refuses tensors that share memory.
+    tensors = {name: each.clone() for name, each in tensors.items()}
+    with replacing(Path(path)) as scratch:
+        scratch.write_bytes(save(tensors, {_METADATA_KEY: json.dumps(header)}))
+
+
+def load_checkpoint(path: str | Path) -> Network:
+    """Rebuild a saved network on the CPU, in eval mode."""
+    if not Path(path).is_file():
+        raise FileNotFoundError(
+            f"There is no checkpoint file {path}. Give the model.safetensors that train wrote."
+        )
+    try:
+        with safe_open(path, framework="pt") as file:
+            metadata, names = file.metadata() or {}, file.keys()
+            tensors = {name: file.get_tensor(name) for name in names}
+    except SafetensorError as error:
+        raise ValueError(f"{path} is cut off, or is no safetensors file ({error}).") from None
+    if _METADATA_KEY not in metadata:
+        raise ValueError(f"{path} holds no recipe, so it is not a cosodkit checkpoint.")
+    header = json.loads(metadata[_METADATA_KEY])
+    if header["format"] > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format {header['format']}, and this cosodkit reads up to "
+            f"{FORMAT_VERSION}. Upgrade cosodkit."
+        )
+    recipe, expected_hash = parse_recipe(header["recipe"]), header.get("backbone_sha256")
+    with torch.random.fork_rng(devices=[]):
+        network = create_model(
+            recipe, pretrained_backbone=expected_hash is not None, class_names=header["class_names"]
+        )
+    network.recipe = recipe
+    if expected_hash is not None:
+        if network.backbone.published_hash != expected_hash:
+            raise ValueError(
+                f"{path} was trained on other weights than timm now gives for "
+                f"{recipe.backbone.name}, so its masks would be wrong."
+            )
+        tensors |= network.backbone.model.state_dict(prefix=_TIMM_WEIGHTS)
+    try:
+        network.load_state_dict(tensors)
+    except RuntimeError as error:
+        raise ValueError(f"The weights in {path} do not fit its recipe. {error}") from None
+    return network.eval()

@@ -1,0 +1,1 @@
+"""Pictures and masks: finding, reading and batching them."""

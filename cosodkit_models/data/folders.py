@@ -1,0 +1,97 @@
+"""Which pictures a folder holds, how they are grouped, and which files go with them."""
+
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+Groups: TypeAlias = dict[str, dict[str, Path]]
+"""Files by group name, then by stem, both sorted. A folder that is one group has the name ''."""
+
+# Formats that Pillow may lack are listed too: an error is better than a picture passed over.
+_PICTURE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"}
+    | {".ppm", ".pgm", ".pbm", ".jp2", ".mpo", ".avif", ".heic", ".heif"}
+)
+_MOST_PROBLEMS_LISTED = 20
+
+
+def find_groups(folder: str | Path) -> Groups:
+    """List a folder of pictures as one group, or a folder of such folders as a group each."""
+    folder = Path(folder)
+    if not folder.is_dir():
+        raise NotADirectoryError(f"{folder} is not a folder. Give a folder of pictures or groups.")
+    loose, subfolders = _entries(folder)
+    contents = {subfolder: _entries(subfolder) for subfolder in subfolders}
+    groups = {subfolder.name: files for subfolder, (files, _) in contents.items() if files}
+    problems = [
+        f"{deeper} holds pictures two folders down. Give the folder just above the groups."
+        for _, folders in contents.values()
+        for deeper in folders
+        if _holds_pictures(deeper)
+    ]
+    if loose and groups:
+        problems.append(
+            f"{folder} holds both pictures ({loose[0].name}) and folders of pictures "
+            f"({next(iter(groups))}), so its groups are unclear. Move one or the other."
+        )
+    if not (loose or groups or problems):
+        problems.append(f"{folder} holds no pictures.")
+    found = {name: _by_stem(files, problems) for name, files in (groups or {"": loose}).items()}
+    raise_problems(problems)
+    return found
+
+
+def pair_files(groups: Groups, folder: str | Path, kind: str) -> dict[str, list[tuple[Path, Path]]]:
+    """Pair each file with the one of the same group and stem in ``folder``, a ``kind`` of it."""
+    partners = {
+        (_normalised(group), _normalised(stem)): path
+        for group, files in find_groups(folder).items()
+        for stem, path in files.items()
+    }
+    pairs: dict[str, list[tuple[Path, Path]]] = {group: [] for group in groups}
+    problems = []
+    for group, files in groups.items():
+        for stem, path in files.items():
+            if partner := partners.get((_normalised(group), _normalised(stem))):
+                pairs[group].append((path, partner))
+            else:
+                problems.append(f"{path} has no {kind} in {Path(folder) / group}.")
+    raise_problems(problems)
+    return pairs
+
+
+def raise_problems(problems: Sequence[str]) -> None:
+    """Report all the problems of a folder together, if there are any."""
+    if problems:
+        hidden = len(problems) - _MOST_PROBLEMS_LISTED
+        more = [f"... and {hidden} more."] if hidden > 0 else []
+        raise ValueError("\n".join([*problems[:_MOST_PROBLEMS_LISTED], *more]))
+
+
+def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
+    """Return a folder's pictures and sub-folders, without the ones that systems leave behind."""
+    entries = sorted(e for e in folder.iterdir() if not e.name.startswith((".", "__MACOSX")))
+    folders = [entry for entry in entries if entry.is_dir()]
+    pictures = [e for e in entries if e.suffix.lower() in _PICTURE_SUFFIXES and e not in folders]
+    return pictures, folders
+
+
+def _holds_pictures(folder: Path) -> bool:
+    return any(
+        path.suffix.lower() in _PICTURE_SUFFIXES and not path.name.startswith(".")
+        for path in folder.rglob("*")
+    )
+
+
+def _by_stem(files: Sequence[Path], problems: list[str]) -> dict[str, Path]:
+    by_stem: dict[str, Path] = {}
+    for path in files:
+        if (first := by_stem.setdefault(path.stem, path)) != path:
+            problems.append(f"{first} and {path.name} would share one mask name. Rename one.")
+    return by_stem
+
+
+def _normalised(name: str) -> str:
+    """macOS spells accents in file names differently from other systems."""
+    return unicodedata.normalize("NFC", name)

@@ -1,0 +1,71 @@
+"""What a recipe builds, in words."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from cosodkit_models.builder import create_model, probe
+from cosodkit_models.recipe.graph import Input, Node
+from cosodkit_models.recipe.loading import Overrides, RecipeSource, load_recipe
+from cosodkit_models.recipe.schema import LEVEL_NAMES
+
+
+def describe(recipe: RecipeSource, overrides: Overrides = (), remove: Iterable[str] = ()) -> str:
+    """List a recipe's steps with their shapes and weights, its losses and its training settings.
+
+    Nothing is downloaded.
+    """
+    loaded = load_recipe(recipe, overrides, remove)
+    network = create_model(loaded, pretrained_backbone=False)
+    graph, backbone = network.graph, network.backbone
+    results = probe(network, graph.training_steps)
+    trained = sum(weight.numel() for weight in backbone.parameters() if weight.requires_grad)
+    lines = [
+        f"backbone: {backbone.name}, input {_shape(results['image'])}, "
+        f"{_count(backbone):,} weights, {trained:,} trained",
+        *(f"  {name}: {_shape(results[name])}" for name in LEVEL_NAMES),
+        "steps:",
+    ]
+    for step in graph.training_steps:
+        shared = step.owner != step.name
+        notes = [f"shares {step.owner}"] if shared else _weights(network.steps[step.name])
+        notes += [] if step in graph.inference_steps else ["training only"]
+        lines.append(", ".join([f"  {_call(step)} -> {_shape(results[step.name])}", *notes]))
+    lines += [f"output: {graph.output}", "losses:"]
+    for loss in graph.losses:
+        notes = [f"weight {loss.weight:g}", *_weights(network.losses[loss.name])]
+        lines.append(", ".join([f"  {_call(loss)}", *notes]))
+    lines.append("train:")
+    settings = loaded.train.model_dump(exclude_none=True)
+    lines += [f"  {key}: {json.dumps(value)}" for key, value in settings.items()]
+    return "\n".join([*lines, f"total: {_count(network):,} weights"])
+
+
+def _count(module: nn.Module) -> int:
+    return sum(weight.numel() for weight in module.parameters())
+
+
+def _weights(module: nn.Module) -> list[str]:
+    return [f"{count:,} weights"] if (count := _count(module)) else []
+
+
+def _call(node: Node) -> str:
+    options = [f"{key}={value!r}" for key, value in node.arguments.items()]
+    return f"{node.name} = {node.block}({', '.join([*map(_source, node.inputs), *options])})"
+
+
+def _source(source: Input) -> str:
+    return f"[{', '.join(map(_source, source))}]" if isinstance(source, list) else str(source)
+
+
+def _shape(result: Any) -> str:
+    """Give shapes without their first axis, which counts images or groups."""
+    if isinstance(result, Tensor):
+        return "x".join(map(str, result.shape[1:]))
+    if hasattr(result, "_asdict"):
+        return f"({', '.join(f'{key} {_shape(part)}' for key, part in result._asdict().items())})"
+    if isinstance(result, Sequence):
+        return f"[{', '.join(map(_shape, result))}]"
+    return type(result).__name__

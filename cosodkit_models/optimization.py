@@ -1,0 +1,40 @@
+"""A recipe's optimiser and learning-rate schedule."""
+
+import math
+from typing import Any
+
+from torch import optim
+
+from cosodkit_models.network import Network
+from cosodkit_models.recipe.schema import TrainSettings
+
+
+def create_optimizer(network: Network) -> optim.Optimizer:
+    """Return the optimiser of the trainable weights, with a group for the backbone's own rate."""
+    train = network.recipe.train
+    settings = train.optimizer
+    parts = [
+        ([*network.steps.parameters(), *network.losses.parameters()], settings.lr),
+        (list(network.backbone.parameters()), train.backbone_lr or settings.lr),
+    ]
+    groups = [
+        {"params": [weight for weight in weights if weight.requires_grad], "peak_lr": rate}
+        for weights, rate in parts
+    ]
+    options: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
+    if settings.name == "sgd":
+        return optim.SGD(groups, momentum=settings.momentum, **options)
+    adam = optim.Adam if settings.name == "adam" else optim.AdamW
+    return adam(groups, betas=(settings.betas[0], settings.betas[1]), **options)
+
+
+def set_learning_rates(optimizer: optim.Optimizer, train: TrainSettings, step: int) -> None:
+    """Set the rates for a step, counted from 0. They follow from its number alone."""
+    schedule = train.schedule
+    scale = min((step + 1) / max(schedule.warmup, 1), 1.0)
+    if schedule.name == "step":
+        scale *= schedule.factor ** (step // schedule.every)
+    elif schedule.name == "cosine":
+        scale *= (1 + math.cos(math.pi * step / train.steps)) / 2
+    for group in optimizer.param_groups:
+        group["lr"] = group["peak_lr"] * scale

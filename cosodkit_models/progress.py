@@ -1,0 +1,16 @@
+"""The progress bar of every long job."""
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+
+def progress_bar(shown: bool) -> Progress:
+    """Return a bar on standard error. Its description is plain text, whatever it holds."""
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+        console=Console(stderr=True),
+        disable=not shown,
+    )

@@ -1,0 +1,1 @@
+"""Recipes: from TOML files to a checked graph of blocks."""

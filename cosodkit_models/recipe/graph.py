@@ -1,0 +1,189 @@
+"""A recipe's steps and losses as a checked graph, in the order in which they run."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, TypeAlias
+
+from torch import nn
+
+from cosodkit.names import unknown_name
+from cosodkit.registry import module_class
+from cosodkit_models.recipe.schema import LEVEL_NAMES, Recipe, RecipeError
+from cosodkit_models.recipe.signature import BlockSignature
+
+_TRUTH = ("target", "label")
+_GIVEN = ("image", *LEVEL_NAMES, *_TRUTH)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A named result, or a part of one such as ``scam.embedding`` or ``decoder.0``."""
+
+    name: str
+    fields: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return ".".join((self.name, *self.fields))
+
+
+Input: TypeAlias = "Reference | list[Input]"
+
+
+@dataclass(frozen=True)
+class Node:
+    """One call of a block. ``owner`` is the node's own name, unless it reuses another's module."""
+
+    name: str
+    owner: str
+    block: str
+    signature: BlockSignature
+    arguments: dict[str, Any]
+    inputs: list[Input]
+    weight: float = 1.0
+
+
+def fetch(source: Input, results: Mapping[str, Any]) -> Any:
+    """Look up an input, or a nested list of them, among the results so far."""
+    if isinstance(source, list):
+        return [fetch(item, results) for item in source]
+    value = results[source.name]
+    for field in source.fields:
+        if field.isdecimal() and isinstance(value, list | tuple) and int(field) < len(value):
+            value = value[int(field)]
+        elif field in getattr(value, "_fields", ()):
+            value = getattr(value, field)
+        else:
+            indices = map(str, range(len(value) if isinstance(value, list | tuple) else 0))
+            known = getattr(value, "_fields", indices)
+            raise RecipeError(f"{source}: {unknown_name('field', field, known)}")
+    return value
+
+
+class Graph:
+    """Resolves aliases, and finds which steps inference needs and which only training does."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._steps = recipe.steps
+        self.mentioned: set[str] = set()
+        """The steps that some other step, a loss or the output names."""
+        for name in recipe.steps:
+            _check_name(name, "steps")
+        nodes = {}
+        for name, entry in recipe.steps.items():
+            if isinstance(entry, str):
+                self._reference(entry, f"steps.{name}", (name,))
+            else:
+                nodes[name] = self._step(name, entry)
+        self.losses = [self._loss(name, entry) for name, entry in recipe.losses.items()]
+        self.output = self._reference(recipe.output, "output")
+
+        order = _running_order(nodes)
+        for_output = _needs([self.output], nodes)
+        for_training = for_output | _needs([loss.inputs for loss in self.losses], nodes)
+        if leaked := for_output.intersection(_TRUTH):
+            raise RecipeError(f"The output depends on {min(leaked)!r}, which only training has.")
+        self.inference_steps = [nodes[name] for name in order if name in for_output]
+        self.training_steps = [nodes[name] for name in order if name in for_training]
+        self.levels = [name for name in LEVEL_NAMES if name in for_training]
+
+    def _step(self, name: str, entry: dict[str, Any]) -> Node:
+        if "reuse" not in entry:
+            return self._node(name, f"steps.{name}", entry)
+        where, owner = f"steps.{name}", entry["reuse"]
+        for key in entry.keys() - {"reuse", "inputs"}:
+            raise RecipeError(f"{where}: {unknown_name('key', key, ['reuse', 'inputs'])}")
+        owners = {k: v for k, v in self._steps.items() if isinstance(v, dict) and "block" in v}
+        if str(owner) not in owners:
+            raise RecipeError(f"{where}.reuse: {unknown_name('step', str(owner), owners)}")
+        self.mentioned.add(owner)
+        return self._node(name, where, {**owners[owner], "inputs": entry.get("inputs")}, owner)
+
+    def _loss(self, name: str, entry: dict[str, Any]) -> Node:
+        _check_name(name, "losses")
+        entry = dict(entry)
+        weight = entry.pop("weight", 1.0)
+        if type(weight) not in (int, float) or not 0 <= weight < math.inf:
+            raise RecipeError(f"losses.{name}.weight = {weight!r} is not valid. Give 0 or more.")
+        return self._node(name, f"losses.{name}", entry, weight=weight)
+
+    def _node(
+        self, name: str, where: str, entry: dict[str, Any], owner: str = "", weight: float = 1.0
+    ) -> Node:
+        signature = _signature_of(entry, where)
+        arguments = {key: value for key, value in entry.items() if key not in ("block", "inputs")}
+        sources = entry.get("inputs")
+        if not isinstance(sources, list):
+            signature.check_arguments(arguments, 1, where)  # names the key, if it is misspelt
+            raise RecipeError(f'{where}.inputs must be a list, such as ["c5"], not {sources!r}.')
+        arguments = signature.check_arguments(arguments, len(sources), where)
+        signature.check_input_count(len(sources), where)
+        inputs = [self._input(source, f"{where}.inputs") for source in sources]
+        return Node(name, owner or name, entry["block"], signature, arguments, inputs, weight)
+
+    def _input(self, source: Any, where: str) -> Input:
+        if isinstance(source, list):
+            return [self._input(item, where) for item in source]
+        return self._reference(str(source), where)
+
+    def _reference(self, text: str, where: str, aliases: tuple[str, ...] = ()) -> Reference:
+        name, *fields = text.split(".")
+        if name in aliases:
+            raise RecipeError(f"These aliases form a cycle: {' -> '.join([*aliases, name])}.")
+        if name not in self._steps and name not in _GIVEN:
+            raise RecipeError(f"{where}: {unknown_name('input', name, [*_GIVEN, *self._steps])}")
+        self.mentioned.add(name)
+        entry = self._steps.get(name)
+        if isinstance(entry, str):
+            return self._reference(".".join([entry, *fields]), where, (*aliases, name))
+        if fields and entry is None:
+            raise RecipeError(f"{where}: {name} is a tensor, and has no field {fields[0]!r}.")
+        if fields and entry is not None and "block" in entry:
+            _signature_of(entry, f"steps.{name}").check_field(fields[0], f"{where}: {text}")
+        return Reference(name, tuple(fields))
+
+
+def _signature_of(entry: dict[str, Any], where: str) -> BlockSignature:
+    if "block" not in entry:
+        raise RecipeError(f"{where} needs the key 'block'. It has: {', '.join(entry)}.")
+    try:
+        return BlockSignature(module_class(str(entry["block"])))
+    except ValueError as error:
+        raise RecipeError(f"{where}.block: {error}") from None
+
+
+def _check_name(name: str, section: str) -> None:
+    taken = (section == "steps" and name in _GIVEN) or hasattr(nn.ModuleDict(), name)
+    if taken or not name or "." in name:
+        raise RecipeError(
+            f"{section}.{name}: that name is reserved or holds a dot. Choose another."
+        )
+
+
+def _names(source: Input) -> Iterator[str]:
+    if isinstance(source, Reference):
+        yield source.name
+    else:
+        for item in source:
+            yield from _names(item)
+
+
+def _running_order(nodes: Mapping[str, Node]) -> list[str]:
+    sorter = TopologicalSorter({name: list(_names(node.inputs)) for name, node in nodes.items()})
+    try:
+        return [name for name in sorter.static_order() if name in nodes]
+    except CycleError as error:
+        raise RecipeError(f"These steps form a cycle: {' -> '.join(error.args[1])}.") from None
+
+
+def _needs(sources: Iterable[Input], nodes: Mapping[str, Node]) -> set[str]:
+    """Return the names of all the results that ``sources`` are computed from."""
+    needed: set[str] = set()
+    pending = list(_names(list(sources)))
+    while pending:
+        name = pending.pop()
+        if name not in needed:
+            needed.add(name)
+            pending += _names(nodes[name].inputs) if name in nodes else ()
+    return needed

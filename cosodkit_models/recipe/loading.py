@@ -1,0 +1,107 @@
+"""Find a recipe, apply what it extends and the caller's changes, and check the result."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from cosodkit.names import unknown_name
+from cosodkit_models.recipe import editing
+from cosodkit_models.recipe.editing import Table
+from cosodkit_models.recipe.graph import Graph
+from cosodkit_models.recipe.schema import Recipe, RecipeError, parse_recipe
+
+RecipeSource: TypeAlias = str | Path | Recipe
+Overrides: TypeAlias = Mapping[str, Any] | Iterable[str]
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the recipes inside the package; a checkout keeps them beside it.
+_IN_WHEEL = _PACKAGE / "shipped_recipes"
+_SHIPPED = _IN_WHEEL if _IN_WHEEL.is_dir() else _PACKAGE.parent / "recipes"
+
+
+def list_recipes() -> list[str]:
+    """Return the names of the recipes that ship with the package."""
+    return sorted(path.stem for path in _SHIPPED.glob("*.toml"))
+
+
+def load_recipe(
+    source: RecipeSource, overrides: Overrides = (), remove: Iterable[str] = ()
+) -> Recipe:
+    """Read and check a recipe, given by a shipped name or a path.
+
+    ``remove`` lists dotted keys to delete. ``overrides`` is applied after that, and maps dotted
+    keys to values, or lists ``"KEY=VALUE"`` strings.
+    """
+    if isinstance(source, Recipe):
+        layers = [source.model_dump(exclude_none=True)]
+    else:
+        layers = _read_ancestry(_find(source, Path()))
+    layers.append({"remove": list(remove)})
+    assignments = (
+        overrides.items()
+        if isinstance(overrides, Mapping)
+        else map(editing.parse_assignment, overrides)
+    )
+    layers += [editing.nest(key, value) for key, value in assignments]
+
+    table: Table = {}
+    history = []
+    for layer in layers:
+        for key in _removals(layer):
+            table = editing.remove(table, key)
+        changes = {key: value for key, value in layer.items() if key != "remove"}
+        history.append(table)
+        table = editing.merge(table, changes)
+    recipe = parse_recipe(table)
+    _refuse_misspelt_replacements(Graph(recipe), recipe, history)
+    return recipe
+
+
+def _find(source: str | Path, folder: Path) -> Path:
+    if isinstance(source, str) and source in list_recipes():
+        return _SHIPPED / f"{source}.toml"
+    path = folder / Path(source).expanduser()
+    if path.is_file():
+        return path
+    if path.suffix or len(Path(source).parts) > 1:
+        raise RecipeError(f"There is no recipe file {path}.")
+    raise RecipeError(unknown_name("recipe", str(source), list_recipes()))
+
+
+def _read_ancestry(path: Path, descendants: tuple[Path, ...] = ()) -> list[Table]:
+    """Return the tables of a file and of all that it extends, oldest first."""
+    if path.resolve() in descendants:
+        raise RecipeError(f"{path} extends itself, through {descendants[-1]}.")
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise RecipeError(f"{path} is not TOML in UTF-8: {error}") from None
+    for key in table:
+        if key not in (known := [*Recipe.model_fields, "extends", "remove"]):
+            raise RecipeError(f"{path}: {unknown_name('key', key, known)}")
+    if "extends" not in table:
+        return [table]
+    parent = table.pop("extends")
+    if not isinstance(parent, str):
+        raise RecipeError(f"{path}: extends = {parent!r} is not valid. Give one name or path.")
+    return [*_read_ancestry(_find(parent, path.parent), (*descendants, path.resolve())), table]
+
+
+def _removals(layer: Table) -> list[str]:
+    keys = layer.get("remove", [])
+    if not (isinstance(keys, list) and all(isinstance(key, str) for key in keys)):
+        raise RecipeError(f'remove = {keys!r} is not valid. Give a list, such as ["losses.iou"].')
+    return keys
+
+
+def _refuse_misspelt_replacements(graph: Graph, recipe: Recipe, history: list[Table]) -> None:
+    """``matchd = "c5"`` would define a step that nothing reads, and leave ``matched`` as it was."""
+    earlier_steps = [table["steps"] for table in history if isinstance(table.get("steps"), dict)]
+    for name in recipe.steps.keys() - graph.mentioned:
+        inherited = [known for steps in earlier_steps if name not in steps for known in steps]
+        if nearest := get_close_matches(name.lower(), inherited, n=1):
+            raise RecipeError(
+                f"steps.{name} is new, and nothing reads it. Did you mean {nearest[0]!r}?"
+            )
