@@ -50,7 +50,7 @@ def create_model(
             open_frozen_gates(network.backbone)
         _add_blocks(network)
         network.recipe = _resolved_recipe(network)
-        return network.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        return network.to(memory_format=torch.channels_last).train()
 
 
 @torch.no_grad()

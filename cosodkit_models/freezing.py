@@ -30,9 +30,9 @@ def open_frozen_gates(backbone: Backbone) -> None:
     They are meant to grow in training. Frozen, they would cut off their branch for good.
     """
     for layer in backbone.modules():
-        if isinstance(layer, nn.BatchNorm2d | nn.GroupNorm) and layer.affine:
-            if not (layer.weight.requires_grad or layer.weight.any()):
-                nn.init.ones_(layer.weight)
+        gain = layer.weight if isinstance(layer, nn.BatchNorm2d | nn.GroupNorm) else None
+        if gain is not None and not (gain.requires_grad or gain.any()):
+            nn.init.ones_(gain)
 
 
 def _reachable_weights(backbone: Backbone, levels: Sequence[str]) -> list[str]:

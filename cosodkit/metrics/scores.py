@@ -1,7 +1,7 @@
 """Score one mask, and sum up the scores of many."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -62,7 +62,7 @@ def summarize(scores: Iterable[MaskScores]) -> dict[str, float]:
     images = list(scores)
     if not images:
         raise ValueError("There are no scores to summarize. Pass those of at least one image.")
-    means = {
+    means: dict[str, Any] = {
         name: sum(getattr(image, name) for image in images) / len(images)
         for name in MaskScores._fields
     }

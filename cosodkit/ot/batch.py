@@ -24,7 +24,7 @@ class Transport(NamedTuple):
     value: Tensor
     """(...). The objective at ``plan``, without the entropy term."""
     marginal_error: Tensor
-    """(...). The L1 distance of the plan's row sums from ``a``, plus its column sums' from ``b``."""
+    """(...). The L1 error of the row sums, plus that of the column sums unless semi-relaxed."""
 
 
 def problems_per_chunk(entries: int, device: torch.device) -> int:

@@ -131,7 +131,7 @@ class _Scaling(torch.autograd.Function):
             side, absorbed = 1 - last_side, stretch.potential(last_side)
             burst = min(2 * taken + 6, _MOST_UNCHECKED_HALF_STEPS)
 
-        plan = F.threshold_(kernel, 2 * smallest_entry(kernel.dtype), 0.0)
+        plan = F.threshold(kernel, 2 * smallest_entry(kernel.dtype), 0.0, inplace=True)
         plan.mul_((stretch.latest(_ROWS) * mass).mT).mul_(stretch.latest(_COLUMNS))
         reached = stretch.potential(_ROWS).div_(_LOG2_E).masked_fill_(padding, 0.0)
         ctx.save_for_backward(matrix, plan)

@@ -83,16 +83,15 @@ class _Steps(Dataset[Batch]):
         if self.settings.equal_groups:
             sizes = [min(sizes)] * len(sizes)
         views = [
-            self._view(*self.groups[label][index], random)
+            self._view(self.groups[label][index], random)
             for label, size in zip(labels, sizes, strict=True)
             for index in random.permutation(len(self.groups[label]))[:size]
         ]
         images, targets = map(torch.stack, zip(*views, strict=True))
         return Batch(images / 255, targets.float(), torch.from_numpy(labels), sizes)
 
-    def _view(
-        self, picture_path: Path, mask_path: Path, random: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
+    def _view(self, paths: tuple[Path, Path], random: np.random.Generator) -> tuple[Tensor, Tensor]:
+        picture_path, mask_path = paths
         mask = Image.fromarray(read_mask(mask_path).numpy()).convert("L")
         picture, mask = augment(
             read_picture(picture_path), mask, self.size, self.settings.augmentation, random

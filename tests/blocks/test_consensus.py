@@ -1,0 +1,212 @@
+"""Each consensus block against a literal transcription or another library."""
+
+import math
+from functools import partial
+
+import ot
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from cosodkit import GAM, GPP, IGP, SCAM, EMDMatching, GWMatching, NonLocalMatching
+from tests.compare import assert_same
+from tests.reference import deepacg, topicnet
+from tests.reference.transport import gromov_plan
+
+shapes = st.tuples(st.integers(1, 5), st.integers(2, 9), st.integers(1, 4), st.integers(1, 4))
+
+
+def features(*shape):
+    torch.manual_seed(0)
+    return torch.randn(*shape, dtype=torch.float64, requires_grad=True)
+
+
+@given(shapes)
+def test_igp_equals_the_paper_whatever_theta_and_phi_are(shape):
+    x, block = features(*shape), IGP(shape[1]).double()
+    theta, phi = torch.randn(2, shape[1], shape[1], dtype=torch.float64)
+    expected = topicnet.igp(x, block.embed.weight, theta, phi, block.output.weight)
+    assert_same(block(x), expected, [x, *block.parameters()])
+    with torch.no_grad():
+        assert_same(block(x), expected)
+
+
+@given(shapes)
+def test_gam_equals_the_paper(shape):
+    x, block = features(*shape), GAM(shape[1]).double()
+    expected = topicnet.gam(x, block.query, block.key, block.output)
+    assert_same(block(x), expected, [x, *block.parameters()])
+    with torch.no_grad():
+        assert_same(block(x), expected)
+
+
+def test_gpp_is_a_transformer_layer_and_a_mean():
+    x, block = features(3, 16, 2, 5), GPP(16).double().eval()
+    layer = nn.TransformerEncoderLayer(16, 8, 16, 0.0, "gelu", 1e-12, batch_first=True)
+    layer.self_attn.in_proj_weight = block.query_key_value.weight
+    layer.self_attn.in_proj_bias = block.query_key_value.bias
+    layer.self_attn.out_proj = block.attention_output
+    layer.linear1, layer.linear2 = block.hidden, block.output
+    layer.norm1, layer.norm2 = block.attention_norm, block.output_norm
+    expected = layer(x.flatten(2).mT).mean((0, 1))[None]
+    assert_same(block(x), expected, [x, *block.parameters()])
+    assert not torch.equal(block.train()(x), block(x))
+
+
+@pytest.mark.parametrize("relu", [False, True])
+def test_scam_equals_the_paper(relu):
+    x, block = features(3, 6, 2, 4), SCAM(6, 5, relu).double()
+    result, (embedding, attention, logits) = block(x), deepacg.scam(x, block)
+    for ours, theirs in zip(result, (embedding[None], attention, logits[None]), strict=True):
+        assert_same(ours, theirs, [x, *block.parameters()])
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 2, 3), (2, 9, 2, 2), (4, 5, 3, 2), (3, 4, 1, 1)])
+@pytest.mark.parametrize("warm_start", [False, True])
+def test_gw_matching_equals_algorithm_1_once_sinkhorn_has_converged(shape, warm_start):
+    x = features(*shape)
+    expected = deepacg.match(x, partial(deepacg.gw_solver, alpha=0.1, sinkhorn_steps=150))
+    layer = GWMatching(epsilon=0.4, sinkhorn_steps=150, warm_start=warm_start)
+    assert_same(layer(x), expected, [x])
+
+
+@given(shapes, st.sampled_from([0.0, 0.5, 1.0]))
+def test_gw_matching_equals_its_formula_step_for_step(shape, alpha):
+    def solve(target, source):
+        cost = 2 - 2 * target @ source.T
+        return gromov_plan(target @ target.T, source @ source.T, cost, alpha, 0.05, 0.5, steps=4)
+
+    x = features(*shape)
+    assert_same(GWMatching(0.05, alpha, steps=4)(x), deepacg.match(x, solve), [x])
+
+
+def test_gw_matching_at_its_defaults_equals_its_formula():
+    def solve(target, source):
+        return gromov_plan(target @ target.T, source @ source.T, 0, epsilon=0.01, eta=0.5)
+
+    x = (features(4, 12, 3, 4) + 0.5).relu()
+    assert_same(GWMatching()(x), deepacg.match(x, solve), [x])
+
+
+def test_gw_matching_equals_a_loop_over_pot():
+    def solve(target, source):
+        return ot.gromov.entropic_gromov_wasserstein(
+            target @ target.T,
+            source @ source.T,
+            epsilon=0.05,
+            max_iter=10,
+            tol=0,
+            numItermax=20,
+            stopThr=0,
+            warn=False,
+        )
+
+    x = features(4, 6, 3, 3).abs()
+    assert_same(GWMatching(0.05, eta=1, warm_start=False)(x), deepacg.match(x, solve), [x])
+
+
+def test_emd_matching_equals_a_loop_over_pot():
+    def solve(target, source):
+        a, b = (ot.unif(len(each), type_as=each) for each in (target, source))
+        cost = ot.dist(target, source)
+        return ot.sinkhorn(a, b, cost, 0.05, "sinkhorn_log", 100, stopThr=0, warn=False)
+
+    x = features(3, 6, 2, 3)
+    assert_same(EMDMatching()(x), deepacg.match(x, solve), [x])
+
+
+def test_nonlocal_matching_is_attention_over_the_other_images():
+    x, block = features(3, 6, 2, 3), NonLocalMatching(6).double()
+    tokens = x.flatten(2).mT.flatten(0, 1)
+    image = torch.arange(3).repeat_interleave(6)
+    scores = block.query(tokens) @ block.key(tokens).T / 3**0.5
+    attention = scores.masked_fill(image[:, None] == image, -math.inf).softmax(1)
+    expected = block.output(attention @ block.value(tokens)).view(3, 6, 6).mT.reshape(x.shape)
+    assert_same(block(x), expected, [x, *block.parameters()])
+
+
+@given(st.lists(st.integers(1, 3), min_size=1, max_size=3))
+def test_plans_have_uniform_marginals_and_give_the_output(sizes):
+    x, layer = features(sum(sizes), 5, 2, 3), GWMatching(epsilon=0.5, alpha=0.5, sinkhorn_steps=40)
+    sources = [raw for group in x.split(sizes) for *_, raw in deepacg.matching_problems(group)]
+    for plan, source, output in zip(layer.plans(x, sizes), sources, layer(x, sizes), strict=True):
+        assert_close(plan.sum(1), plan.new_full((6,), 1 / 6))
+        assert_close(plan.sum(0), plan.new_full((len(source),), 1 / len(source)))
+        assert_close(6 * plan @ source, output.flatten(1).T)
+
+
+def test_fused_matching_finds_a_shuffled_copy():
+    image = torch.randn(16, 12)
+    pair = torch.stack([image, image[:, torch.randperm(12)]]).view(2, 16, 3, 4)
+    assert_close(GWMatching(alpha=0.5)(pair), pair, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("alpha", [0.5, 1.0])
+def test_rank_is_exact_for_features_of_that_rank(alpha):
+    codes = features(5, 4, 3, 3).abs()
+    x = torch.einsum("nrhw,rc->nchw", codes, torch.rand(4, 40, dtype=torch.float64))
+    exact = GWMatching(alpha=alpha)(x, [3, 2])
+    assert_same(GWMatching(alpha=alpha, rank=4)(x, [3, 2]), exact, [codes])
+    assert not torch.allclose(GWMatching(alpha=alpha, rank=1)(x, [3, 2]), exact)
+
+
+LAYERS = {
+    "exact": GWMatching(),
+    "fused": GWMatching(alpha=0.5),
+    "rank": GWMatching(rank=3),
+    "semi_relaxed": GWMatching(alpha=0.5, semi_relaxed=True),
+    "emd": EMDMatching(),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_matching_takes_degenerate_groups(name, dtype):
+    some_dead = torch.rand(3, 16, 2, 3) * (torch.rand(3, 1, 2, 3) > 0.5)
+    duplicates = torch.rand(1, 16, 2, 3).repeat(3, 1, 1, 1)
+    for x in (
+        torch.zeros(3, 16, 2, 3),
+        some_dead,
+        duplicates,
+        duplicates[:1],
+        some_dead[..., :1, :1],
+    ):
+        x = x.to(dtype, copy=True).requires_grad_()
+        output = LAYERS[name](x)
+        # Each output is a weighted mean of inputs.
+        assert 0 <= output.min() <= output.max() <= x.max() * 1.001
+        assert torch.autograd.grad(output, x, torch.randn_like(x))[0].isfinite().all()
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_nan_spoils_its_own_group_and_no_other(name):
+    x = torch.rand(5, 16, 2, 3)
+    clean = LAYERS[name](x, [2, 3])
+    x[3, 1, 0, 0] = math.nan
+    output = LAYERS[name](x, [2, 3])
+    assert output[2:].isnan().all()
+    assert_close(output[:2], clean[:2])
+
+
+class LargestTensor(TorchDispatchMode):
+    entries = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if isinstance(result, torch.Tensor | tuple):
+            parts = result if isinstance(result, tuple) else [result]
+            sizes = [part.numel() for part in parts if isinstance(part, torch.Tensor)]
+            self.entries = max([self.entries, *sizes])
+        return result
+
+
+@pytest.mark.parametrize("block", [IGP(8), GAM(8), GWMatching(steps=2, sinkhorn_steps=2)])
+def test_no_tensor_is_quadratic_in_a_large_group(block):
+    x = torch.rand(24, 8, 14, 14, requires_grad=True)
+    with LargestTensor() as largest:
+        block(x).square().sum().backward()
+    assert x.numel() <= largest.entries < (23 * 196) ** 2 / 4

@@ -1,0 +1,120 @@
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from cosodkit_models import Predictor, evaluate, load_checkpoint, predict, train
+from cosodkit_models.cli import main
+from cosodkit_models.files import replacing
+from tests.pictures import TINY
+
+SETTINGS = [word for key, value in TINY.items() for word in ("--set", f"{key}={json.dumps(value)}")]
+
+
+@pytest.fixture(scope="module")
+def model(data_folder, tmp_path_factory):
+    return train("deepacg", data_folder, tmp_path_factory.mktemp("run"), TINY)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run the command line, and return its exit status (or error message) and its output."""
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["cosodkit", *map(str, words)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, capsys.readouterr().out
+
+    return run
+
+
+def test_train_predict_evaluate(command, data_folder, tmp_path):
+    run, masks, scores = tmp_path / "run", tmp_path / "masks", tmp_path / "scores.json"
+    assert command("train", "topicnet3", "--data", data_folder, "--out", run, *SETTINGS)[0] == 0
+    moved = shutil.move(run / "model.safetensors", tmp_path)
+    assert command("predict", data_folder / "images", "--out", masks, "--model", moved)[0] == 0
+    for picture in (data_folder / "images").glob("*/*"):
+        with (
+            Image.open(picture) as source,
+            Image.open(masks / picture.parent.name / picture.name) as mask,
+        ):
+            assert (mask.mode, mask.size) == ("L", source.size)
+    status, output = command("evaluate", masks, data_folder / "masks", "--json", scores)
+    saved = json.loads(scores.read_text())
+    assert saved == evaluate(masks, data_folder / "masks")
+    assert (status, saved["images"]) == (0, 12)
+    assert f"{saved['s_measure']:.4f}" in output
+
+
+def test_list_and_show(command):
+    assert {"topicnet", "deepacg", "igp", "wbce_loss"} <= set(command("list")[1].split())
+    status, output = command("show", "deepacg", *SETTINGS, "--remove", "losses.classes")
+    assert status == 0
+    assert "matched = gw_matching(c5)" in output
+    assert "class_bce_loss" not in output
+
+
+def test_bad_input_gives_a_message(command, data_folder, model, tmp_path):
+    images = data_folder / "images"
+    for words, message in [
+        (("show", "deepacg", "--set", "train.sed=1"), "Did you mean 'seed'"),
+        (("train", "deepacg", "--data", images, "--out", tmp_path), "not a data folder"),
+        (("predict", images, "--out", tmp_path, "--model", "none"), "no checkpoint file"),
+        (("predict", images, "--out", tmp_path, "--model", model, "--device", "gpu"), "'gpu'"),
+        (("evaluate", images / "red", data_folder / "masks"), "has no prediction"),
+    ]:
+        assert message in command(*words)[0]
+
+
+def test_files_hold_the_predictors_masks_unstretched(data_folder, model, tmp_path):
+    pictures = sorted((data_folder / "images/red").iterdir())
+    written = predict(pictures[0].parent, tmp_path, model, device="cpu")
+    assert written == [tmp_path / picture.name for picture in pictures]
+    masks = Predictor(model, "cpu")([Image.open(picture) for picture in pictures])
+    for path, mask in zip(written, masks, strict=True):
+        assert np.abs(np.asarray(Image.open(path)) - 255 * mask).max() <= 0.501
+
+
+def test_the_predictor_agrees_with_the_network_on_tensors(data_folder, model):
+    pictures = [
+        Image.open(path).resize((60, 70)) for path in (data_folder / "images").glob("red/*")
+    ]
+    images = torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2) / 255
+    expected = load_checkpoint(model)(images).sigmoid()[:, 0].detach().numpy()
+    assert np.abs(np.stack(Predictor(model, "cpu")(pictures)) - expected).mean() < 0.005
+
+
+def test_alone_means_a_group_for_each_picture(data_folder, model):
+    pictures, predictor = sorted((data_folder / "images").glob("*/0.png")), Predictor(model, "cpu")
+    single = predictor(pictures[:1])[0]
+    np.testing.assert_allclose(predictor(pictures, alone=True)[0], single, atol=1e-5)
+    assert np.abs(predictor(pictures)[0] - single).max() > 1e-4
+
+
+def test_pictures_are_never_overwritten(data_folder, model, tmp_path):
+    images = shutil.copytree(data_folder / "images", tmp_path / "images")
+    (tmp_path / "link").symlink_to(images)
+    for source, out in [(images, images), (images, tmp_path / "link"), (images / "red",) * 2]:
+        with pytest.raises(ValueError, match="Write the masks elsewhere"):
+            predict(source, out, model)
+    assert (images / "red/0.png").read_bytes() == (data_folder / "images/red/0.png").read_bytes()
+
+
+def test_true_masks_score_perfectly_at_any_prediction_size(data_folder, tmp_path):
+    for path in (data_folder / "masks/red").iterdir():
+        with Image.open(path) as mask:
+            mask.resize((3 * mask.width, 3 * mask.height), Image.NEAREST).save(tmp_path / path.name)
+    assert evaluate(tmp_path, data_folder / "masks/red")["jaccard"] == 1
+
+
+def test_an_interrupted_write_leaves_the_old_file(tmp_path):
+    (tmp_path / "file").write_text("old")
+    with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "file") as scratch:
+        scratch.write_text("half")
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

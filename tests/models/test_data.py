@@ -1,0 +1,156 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import ExifTags, Image
+
+from cosodkit_models import GroupDataset, group_loader, load_recipe
+from cosodkit_models.data.folders import find_groups, pair_files
+from cosodkit_models.data.reading import read_mask, read_picture, read_prediction, upright_size
+from tests.pictures import GROUPS, TINY, draw
+
+PICTURE, MASK = draw((230, 40, 40), np.random.default_rng(0))
+SHAPE = np.asarray(MASK) > 0
+
+
+def touch(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    return folder
+
+
+def saved(image, path, **options):
+    image.save(path, **options)
+    return path
+
+
+def painted(background, foreground, dtype=np.uint8):
+    levels = np.array([background, foreground], dtype)[SHAPE.astype(int)]
+    return Image.fromarray(levels)
+
+
+def with_palette(colors):
+    image = painted(0, 1)
+    image.putpalette(colors)
+    return image
+
+
+@pytest.mark.parametrize(
+    "image",
+    [
+        painted(0, 255),
+        painted(0, 1),
+        painted(128, 129),
+        MASK.convert("1"),
+        painted(0, 65535, np.uint16),
+        painted(0, 1, np.uint16),
+        painted((0, 0, 0), (255, 255, 255)),
+        painted((0, 0, 0), (0, 0, 128)),
+        painted((0, 0, 0, 255), (255, 255, 255, 255)),
+        painted((0, 0, 0, 0), (0, 0, 0, 255)),
+        painted((255, 255, 255, 0), (255, 255, 255, 255)),
+        with_palette([0, 0, 0, 128, 0, 0]),
+    ],
+)
+def test_every_way_of_saving_a_mask_reads_the_same(image, tmp_path):
+    assert np.array_equal(read_mask(saved(image, tmp_path / "mask.png")), SHAPE)
+
+
+def test_jpeg_ringing_is_not_object_and_an_empty_mask_stays_empty(tmp_path):
+    assert np.array_equal(read_mask(saved(MASK, tmp_path / "mask.jpg", quality=80)), SHAPE)
+    assert not read_mask(saved(painted(0, 0), tmp_path / "empty.png")).any()
+
+
+def test_a_faint_prediction_stays_faint(tmp_path):
+    assert read_prediction(saved(painted(0, 1), tmp_path / "faint.png"), SHAPE.shape).max() == 1
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tiff"])
+def test_pictures_are_turned_upright(suffix, tmp_path):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    sideways = PICTURE.transpose(Image.Transpose.ROTATE_90)
+    path = saved(sideways, tmp_path / f"photo.{suffix}", exif=exif)
+    assert upright_size(path) == PICTURE.size
+    assert np.abs(np.asarray(read_picture(path), float) - np.asarray(PICTURE)).mean() < 15
+
+
+def test_picture_modes_become_rgb(tmp_path):
+    grey = PICTURE.convert("L")
+    deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
+    for image, expected in [
+        (deep, grey),
+        (PICTURE.convert("RGBA"), PICTURE),
+        (PICTURE.convert("CMYK"), PICTURE),
+        (painted((0, 0, 0, 0), (9, 9, 9, 255)), painted(255, 9)),
+    ]:
+        actual = read_picture(saved(image, tmp_path / "picture.tiff"))
+        assert np.array_equal(actual, expected.convert("RGB"))
+
+
+def test_groups_are_sorted_and_clutter_is_ignored(tmp_path):
+    touch(
+        tmp_path, "b/2.JPG", "b/1.v2.png", "b/._2.JPG", "b/Thumbs.db", "é [a]/2.jpeg", "notes.txt"
+    )
+    touch(tmp_path, "__MACOSX/b/._2.JPG", ".DS_Store")
+    assert {group: list(files) for group, files in find_groups(tmp_path).items()} == {
+        "b": ["1.v2", "2"],
+        "é [a]": ["2"],
+    }
+    assert list(find_groups(tmp_path / "b")) == [""]
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["notes.txt"], "holds no pictures"),
+        (["g/a.jpg", "g/a.png"], "a.jpg and a.png would share one mask name"),
+        (["a.jpg", "g/b.jpg"], "groups are unclear"),
+        (["images/g/a.jpg"], "two folders down"),
+    ],
+)
+def test_unclear_folders_are_refused(names, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        find_groups(touch(tmp_path, *names))
+
+
+def test_all_missing_partners_are_listed(tmp_path):
+    touch(tmp_path, "images/g/a.jpg", "images/g/b.jpg", "images/h/c.jpg", "masks/g/a.png")
+    with pytest.raises(ValueError, match=r"b.jpg has no mask.*\n.*c.jpg has no mask"):
+        pair_files(find_groups(tmp_path / "images"), tmp_path / "masks", "mask")
+
+
+def test_bad_training_files_are_listed_before_training(data_folder, tmp_path):
+    folder = shutil.copytree(data_folder, tmp_path / "data")
+    Image.new("L", (200, 20)).save(folder / "masks/blue/0.png")
+    (folder / "images/red/1.png").write_text("not a picture")
+    with pytest.raises(ValueError, match=r"0.png is 200x20.*\nCannot read.*1.png"):
+        GroupDataset(folder)
+
+
+def batches(folder, overrides, **options):
+    recipe = load_recipe("deepacg", TINY | overrides)
+    return list(group_loader(GroupDataset(folder), recipe, **options))
+
+
+def test_batches_hold_distinct_groups_with_aligned_masks(data_folder):
+    augmentation = {"flip": 0.5, "rotation": 90, "crop": 0.7}
+    for batch in batches(data_folder, {"train.augmentation": augmentation, "train.group_size": 4}):
+        assert sorted(batch.labels.tolist()) == [0, 1, 2]
+        groups = [list(GROUPS.values())[label] for label in batch.labels]
+        assert batch.group_sizes == [min(count, 4) for count, _ in groups]
+        colors = torch.tensor([color for _, color in groups]) / 255
+        colors = colors.repeat_interleave(torch.tensor(batch.group_sizes), dim=0)
+        drawn = (batch.images - colors[:, :, None, None]).norm(dim=1, keepdim=True) < 0.3
+        assert (drawn != batch.targets).float().mean() < 0.01 < batch.targets.mean()
+
+
+def test_a_batch_depends_only_on_the_seed_and_the_step(data_folder):
+    settings = {"train.augmentation": {"flip": 0.5, "color": 0.3}, "train.equal_groups": True}
+    first = batches(data_folder, settings, workers=0)
+    torch.testing.assert_close(batches(data_folder, settings, first_step=2, workers=2), first[2:])
+    assert not torch.equal(first[0].images, first[1].images)
+    other_seed = batches(data_folder, settings | {"train.seed": 1}, workers=0)
+    assert not torch.equal(first[0].images, other_seed[0].images)

@@ -1,0 +1,157 @@
+import csv
+import json
+
+import pytest
+import timm
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+from torch.testing import assert_close
+
+from cosodkit_models import (
+    create_model,
+    evaluate,
+    load_checkpoint,
+    predict,
+    save_checkpoint,
+    train,
+    training,
+)
+from cosodkit_models.optimization import create_optimizer, set_learning_rates
+from tests.pictures import TINY, make_data_folder
+
+
+@pytest.mark.parametrize("recipe", ["topicnet", "deepacg"])
+def test_training_learns_to_mask_new_pictures(recipe, data_folder, tmp_path):
+    settings = TINY | {"train.steps": 150, "train.optimizer.lr": 3e-4, "train.groups": 2}
+    model = train(recipe, data_folder, tmp_path / "run", settings)
+    unseen = make_data_folder(tmp_path / "unseen", seed=1)
+    predict(unseen / "images", tmp_path / "masks", model)
+    assert evaluate(tmp_path / "masks", unseen / "masks")["jaccard"] > 0.8
+    assert load_checkpoint(model).class_names == ["blue", "green", "red"]
+    assert sorted(path.name for path in model.parent.iterdir()) == ["log.csv", "model.safetensors"]
+
+
+def test_a_stopped_run_resumes_to_the_same_weights(data_folder, tmp_path, monkeypatch):
+    def run(folder, settings=TINY):
+        return train(
+            "topicnet", data_folder, tmp_path / folder, settings, device="cpu", save_every=0
+        )
+
+    unbroken, take_step, taken = run("unbroken"), training._take_step, []
+
+    def stop_once(*arguments):
+        taken.append(arguments[-1])
+        if len(taken) == 3:
+            raise KeyboardInterrupt
+        return take_step(*arguments)
+
+    monkeypatch.setattr(training, "_take_step", stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        run("stopped")
+    with pytest.raises(FileExistsError, match="unfinished run of another recipe"):
+        run("stopped", TINY | {"train.seed": 1})
+    resumed = run("stopped")
+    assert taken == [0, 1, 2, 2, 3]
+    assert_close(load_file(resumed), load_file(unbroken), rtol=0, atol=0)
+    log = list(csv.DictReader((resumed.parent / "log.csv").read_text().splitlines()))
+    assert [row["step"] for row in log] == ["1", "2", "3", "4"]
+
+
+def test_a_finished_run_is_replaced_only_when_asked(data_folder, tmp_path):
+    state = torch.get_rng_state()
+    first = train("deepacg", data_folder, tmp_path, TINY).read_bytes()
+    assert torch.equal(torch.get_rng_state(), state)
+    other = TINY | {"train.seed": 1, "train.precision": "bfloat16"}
+    with pytest.raises(FileExistsError, match="finished run"):
+        train("deepacg", data_folder, tmp_path, other)
+    assert train("deepacg", data_folder, tmp_path, other, overwrite=True).read_bytes() != first
+
+
+def test_a_loss_that_is_not_finite_stops_the_run(data_folder, tmp_path):
+    settings = TINY | {"train.optimizer": {"name": "sgd", "lr": 1e30}}
+    with pytest.raises(FloatingPointError, match=r"losses.\w+ is (nan|inf) at step 2"):
+        train("deepacg", data_folder, tmp_path, settings)
+    assert not (tmp_path / "model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    ("schedule", "scales"),
+    [
+        ({"name": "constant", "warmup": 2}, [0.5, 1, 1, 1]),
+        ({"name": "step", "every": 2, "factor": 0.1}, [1, 1, 0.1, 0.1]),
+        ({"name": "cosine"}, [1, 0.5 + 0.5**1.5, 0.5, 0.5 - 0.5**1.5]),
+    ],
+)
+def test_schedules_scale_both_rates(schedule, scales):
+    model = create_model("topicnet", overrides=TINY | {"train.schedule": schedule})
+    optimizer = create_optimizer(model)
+    held = {weight for group in optimizer.param_groups for weight in group["params"]}
+    assert held == {weight for weight in model.parameters() if weight.requires_grad}
+    for step, scale in enumerate(scales):
+        set_learning_rates(optimizer, model.recipe.train, step)
+        rates = [group["lr"] for group in optimizer.param_groups]
+        assert rates == pytest.approx([1e-4 * scale, 1e-6 * scale])
+
+
+@pytest.fixture
+def published(monkeypatch):
+    """Stands in for timm's hub: pretrained weights follow ``seed``, and downloads are counted."""
+    create, hub = timm.create_model, {"seed": 0, "downloads": 0}
+
+    def create_offline(name, pretrained=False, **options):
+        if not pretrained:
+            return create(name, **options)
+        hub["downloads"] += 1
+        with torch.random.fork_rng([]):
+            torch.manual_seed(hub["seed"])
+            return create(name, **options)
+
+    monkeypatch.setattr(timm, "create_model", create_offline)
+    return hub
+
+
+@pytest.mark.parametrize(("rule", "downloads"), [("last_conv", 1), ("none", 2)])
+def test_a_checkpoint_gives_the_same_network(rule, downloads, published, tmp_path):
+    settings = TINY | {"backbone.train": rule}
+    model = create_model("hybrid", None, True, overrides=settings, class_names=["a", "é"]).eval()
+    save_checkpoint(model, tmp_path / "model.safetensors")
+    loaded, images = load_checkpoint(tmp_path / "model.safetensors"), torch.rand(3, 3, 30, 40)
+    assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+    assert_close(loaded(images), model(images), rtol=0, atol=0)
+    assert (loaded.recipe, loaded.class_names) == (model.recipe, ["a", "é"])
+    assert loaded.recipe.steps["matched"]["epsilon"] == 0.01
+    assert published["downloads"] == downloads
+
+
+def test_a_backbone_is_left_out_only_if_timm_can_give_it_again(published, tmp_path):
+    model = create_model("deepacg", None, True, overrides=TINY | {"backbone.train": "none"})
+    save_checkpoint(model, tmp_path / "small.safetensors")
+    next(model.backbone.parameters()).add_(1)
+    save_checkpoint(model, tmp_path / "whole.safetensors")
+    published["seed"] = 1
+    assert_close(load_checkpoint(tmp_path / "whole.safetensors").state_dict(), model.state_dict())
+    with pytest.raises(ValueError, match="other weights than timm now gives"):
+        load_checkpoint(tmp_path / "small.safetensors")
+
+
+def test_unusable_checkpoints_are_named(tmp_path):
+    path = tmp_path / "model.safetensors"
+    save_checkpoint(create_model("deepacg", overrides=TINY), path)
+    tensors, whole = {k: v.clone() for k, v in load_file(path).items()}, path.read_bytes()
+    with safe_open(path, "pt") as file:
+        header = json.loads(file.metadata()["cosodkit"])
+
+    def check(message):
+        with pytest.raises(ValueError, match=message):
+            load_checkpoint(path)
+
+    path.write_bytes(whole[:-100])
+    check("cut off")
+    save_file(tensors, path)
+    check("not a cosodkit checkpoint")
+    save_file(tensors, path, {"cosodkit": json.dumps(header | {"format": 99})})
+    check("has format 99")
+    tensors.popitem()
+    save_file(tensors, path, {"cosodkit": json.dumps(header)})
+    check("do not fit its recipe")

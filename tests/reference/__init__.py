@@ -1,0 +1,1 @@
+"""Slow, literal transcriptions of the papers: oracles for tests, and baselines for benchmarks."""
