@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Integral
+from numbers import Integral, Real
 
 from torch import Tensor
 
@@ -57,25 +57,25 @@ def check_counts(**counts: int) -> None:
             raise ValueError(f"{name}={count!r} is not valid. Pass a whole number from 1 up.")
 
 
-def check_level_widths(channels: Sequence[int], at_least: int) -> None:
+def check_level_widths(channels: Sequence[int], at_least: int, name: str = "channels") -> None:
     """Require a list of at least so many widths."""
     if not isinstance(channels, Sequence) or len(channels) < at_least:
         raise ValueError(
-            f"channels={channels!r} is not valid. Pass a list with the width of each level, "
+            f"{name}={channels!r} is not valid. Pass a list with the width of each level, "
             f"fine to coarse, for {at_least} or more levels."
         )
-    check_counts(**{f"channels[{index}]": width for index, width in enumerate(channels)})
+    check_counts(**{f"{name}[{index}]": width for index, width in enumerate(channels)})
 
 
 def check_positive(**values: float) -> None:
     """Require finite numbers above 0."""
     for name, value in values.items():
-        if not 0 < value < math.inf:
-            raise ValueError(f"{name}={value!r} is not valid. Pass a finite number above 0.")
+        if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+            raise ValueError(f"{name}={value!r} is not valid. Pass a plain number above 0.")
 
 
 def check_fractions(**values: float) -> None:
     """Require numbers from 0 to 1."""
     for name, value in values.items():
-        if not 0 <= value <= 1:
-            raise ValueError(f"{name}={value!r} is not valid. Pass a number from 0 to 1.")
+        if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+            raise ValueError(f"{name}={value!r} is not valid. Pass a plain number from 0 to 1.")

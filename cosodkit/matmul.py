@@ -24,25 +24,48 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
     return _multiply(left, right)
 
 
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Return ``torch.nn.functional.linear`` of the same arguments."""
+    flat = inputs.reshape(-1, inputs.shape[-1])
+    if not _suits_onednn(flat, weight.T):
+        return torch.nn.functional.linear(inputs, weight, bias)
+    if torch.is_grad_enabled():
+        product = matmul(flat, weight.T) if bias is None else matmul(flat, weight.T).add_(bias)
+    else:
+        product = _multiply(flat, weight.T, bias)
+    return product.unflatten(0, inputs.shape[:-1]) if inputs.ndim > 1 else product[0]
+
+
 def _suits_onednn(left: Tensor, right: Tensor) -> bool:
     return (
         left.shape[-2] * left.shape[-1] * right.shape[-1] >= _LEAST_WORK
         and left.is_cpu
         and left.dtype == right.dtype == torch.float32
-        and not torch.compiler.is_compiling()
+        and not _is_being_transformed()
         and not torch.is_autocast_enabled("cpu")
         and torch.backends.mkldnn.is_available()
         and bool(torch.backends.mkldnn.enabled)
     )
 
 
-def _multiply(left: Tensor, right: Tensor) -> Tensor:
+def _is_being_transformed() -> bool:
+    """Compilers, tracers, FLOP counters and forward-mode gradients do not know oneDNN's call."""
+    return (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def _multiply(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     if left.ndim == 3:
         products = [_multiply(*pair) for pair in zip(left, right, strict=True)]
         return products[0][None] if len(products) == 1 else torch.stack(products)
     # Any other layout of the right factor falls to oneDNN's slow reference kernel.
     weight = right.T if right.T.is_contiguous() else right.contiguous().T
-    return torch.ops.mkldnn._linear_pointwise(left, weight, None, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise(left, weight, bias, "none", [], "")
 
 
 class _OneDNNProduct(torch.autograd.Function):

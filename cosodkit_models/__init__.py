@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cosodkit_models.builder import create_model
     from cosodkit_models.checkpoint import load_checkpoint, save_checkpoint
-    from cosodkit_models.data.loader import GroupDataset, group_loader
+    from cosodkit_models.data.dataset import GroupDataset
+    from cosodkit_models.data.loader import group_loader
     from cosodkit_models.description import describe
     from cosodkit_models.evaluation import evaluate
     from cosodkit_models.network import Network
@@ -32,7 +33,7 @@ __all__ = [
 
 # Imported on first use, so that `cosodkit --help` need not wait for torch, nor `evaluate` for timm.
 _MODULE_OF = {
-    "GroupDataset": "data.loader",
+    "GroupDataset": "data.dataset",
     "Network": "network",
     "Predictor": "prediction",
     "create_model": "builder",

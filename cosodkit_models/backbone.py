@@ -14,10 +14,12 @@ from torch import Tensor, nn
 
 from cosodkit.names import unknown_name
 from cosodkit.resize import resize_pixels
+from cosodkit.tokens import Linear
 from cosodkit_models.recipe.schema import LEVEL_NAMES, BackboneSettings, RecipeError
 
 # Decoders predict at c1's size, so a network with no fine stage has its first two maps enlarged.
-_COARSEST_STRIDES = (4, 8)
+_COARSEST_STRIDES = {"c1": 4, "c2": 8}
+_CPU_IMAGES_AT_ONCE = 4
 
 
 class Backbone(nn.Module):
@@ -26,6 +28,11 @@ class Backbone(nn.Module):
     def __init__(self, settings: BackboneSettings, image_size: int) -> None:
         super().__init__()
         self.name = _tagged_name(settings.name)
+        from_tag = settings.pretrained and settings.weights is None
+        if from_tag and not timm.is_model_pretrained(self.name):
+            raise RecipeError(
+                f"timm has no weights for {self.name}. Set backbone.pretrained=false."
+            )
         with torch.device("meta"):
             outline: Any = timm.create_model(self.name)
         if not getattr(outline, "feature_info", None):
@@ -41,9 +48,16 @@ class Backbone(nn.Module):
         patch = strides[0] if self.single_stride else 1
         side, options = _input_options(outline, max(round(image_size / patch), 1) * patch)
         self.input_size = (side, side)
-        self.model = self._create(options | _weight_options(settings))
-        from_tag = settings.pretrained and settings.weights is None
-        self.published_hash = self._hash() if from_tag and settings.train == "none" else None
+        try:
+            self.model = self._create(options | _weight_options(self.name, settings))
+        except OSError as error:
+            if not from_tag:
+                raise
+            raise OSError(_no_download_message(self.name, error)) from error
+        for layer in self.model.modules():
+            if type(layer) is nn.Linear:
+                layer.__class__ = Linear
+        self.published_hash = self.weights_hash() if from_tag and settings.train == "none" else None
         data_config = resolve_model_data_config(outline)
         self.mean: Tensor
         self.std: Tensor
@@ -65,7 +79,14 @@ class Backbone(nn.Module):
         resized = resize_pixels(images.to(self.mean.dtype), self.input_size)
         return ((resized - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
-    def forward(self, prepared: Tensor) -> dict[str, Tensor]:
+    def forward(self, prepared: Tensor, wanted: Sequence[str] = LEVEL_NAMES) -> dict[str, Tensor]:
+        # A few images at a time stay in a CPU's cache, where no batch statistic ties them together.
+        if self.training or not prepared.is_cpu or len(prepared) <= _CPU_IMAGES_AT_ONCE:
+            return self._levels(prepared, wanted)
+        parts = [self._levels(part, wanted) for part in prepared.split(_CPU_IMAGES_AT_ONCE)]
+        return {name: torch.cat([part[name] for part in parts]) for name in wanted}
+
+    def _levels(self, prepared: Tensor, wanted: Sequence[str]) -> dict[str, Tensor]:
         if self.single_stride:
             maps = self.model.forward_intermediates(
                 prepared, indices=self._stages, norm=True, intermediates_only=True
@@ -74,13 +95,16 @@ class Backbone(nn.Module):
             maps = self.model(prepared)
             if getattr(self.model, "output_fmt", None) == "NHWC":
                 maps = [level.permute(0, 3, 1, 2) for level in maps]
-        maps = [level.contiguous(memory_format=torch.channels_last) for level in maps]
-        levels = [maps[self._stages.index(level)] for level in self.levels]
-        for index, stride in enumerate(_COARSEST_STRIDES):
-            if self.strides[0] > _COARSEST_STRIDES[0] and self.strides[index] > stride:
-                size = [-(-side // stride) for side in self.input_size]
-                levels[index] = resize_pixels(levels[index], size)
-        return dict(zip(LEVEL_NAMES, levels, strict=True))
+        levels = {}
+        for name in wanted:
+            index = LEVEL_NAMES.index(name)
+            level = maps[self._stages.index(self.levels[index])]
+            level = level.contiguous(memory_format=torch.channels_last)
+            stride = _COARSEST_STRIDES.get(name, self.strides[index])
+            if self.strides[0] > _COARSEST_STRIDES["c1"] and self.strides[index] > stride:
+                level = resize_pixels(level, [-(-side // stride) for side in self.input_size])
+            levels[name] = level
+        return levels
 
     @property
     def frozen(self) -> bool:
@@ -89,9 +113,10 @@ class Backbone(nn.Module):
 
     def is_as_published(self) -> bool:
         """Whether timm can give these very weights again by name."""
-        return self.published_hash is not None and self.published_hash == self._hash()
+        return self.published_hash is not None and self.published_hash == self.weights_hash()
 
-    def _hash(self) -> str:
+    def weights_hash(self) -> str:
+        """Return the SHA-256 of the timm network's weights and running statistics."""
         digest = hashlib.sha256()
         for tensor in self.model.state_dict().values():
             digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
@@ -152,10 +177,28 @@ def _input_options(outline: nn.Module, side: int) -> tuple[int, dict[str, Any]]:
     return config["input_size"][-1], {}
 
 
-def _weight_options(settings: BackboneSettings) -> dict[str, Any]:
-    if settings.weights is None or not settings.pretrained:
+def _weight_options(name: str, settings: BackboneSettings) -> dict[str, Any]:
+    if settings.weights is None:
         return {"pretrained": settings.pretrained}
     path = Path(settings.weights).expanduser()
     if not path.is_file():
         raise RecipeError(f"backbone.weights: there is no file {path}.")
-    return {"pretrained": True, "pretrained_cfg_overlay": {"file": str(path)}}
+    options: dict[str, Any] = {"pretrained": True, "pretrained_cfg_overlay": {"file": str(path)}}
+    try:
+        # timm loads the whole network strictly, but its feature extractor from whatever fits.
+        timm.create_model(name, **options)
+    except Exception as error:
+        raise RecipeError(
+            f"backbone.weights: {path} does not hold timm's weights for {name}. {str(error)[:300]}"
+        ) from None
+    return options
+
+
+def _no_download_message(name: str, error: OSError) -> str:
+    source = getattr(get_pretrained_cfg(name), "hf_hub_id", None) or f"timm/{name}"
+    return (
+        f"The weights of {name} are not cached and could not be downloaded "
+        f"({type(error).__name__}). Fetch https://huggingface.co/{source}/resolve/main/"
+        "model.safetensors elsewhere, and point at that file: --backbone-weights FILE to predict, "
+        "--set backbone.weights=FILE to train, or backbone_weights=FILE in Python."
+    )

@@ -46,7 +46,7 @@ def create_model(
         network = Network(loaded, Backbone(loaded.backbone, loaded.image_size), class_names)
         with _blaming(f"backbone {loaded.backbone.name} at image_size {loaded.image_size}"):
             select_trainable(network.backbone, loaded.backbone.train, network.graph.levels)
-        if not loaded.backbone.pretrained:
+        if not (loaded.backbone.pretrained or loaded.backbone.weights):
             open_frozen_gates(network.backbone)
         _add_blocks(network)
         network.recipe = _resolved_recipe(network)
@@ -58,7 +58,8 @@ def probe(network: Network, steps: Sequence[Node]) -> dict[str, Any]:
     """Run ``steps`` on blank pictures, in eval mode so that no running statistic moves."""
     images = torch.zeros(sum(PROBE_GROUPS), 3, *network.backbone.input_size)
     labels = torch.zeros(len(PROBE_GROUPS), dtype=torch.long)
-    return network.eval().run(steps, images, PROBE_GROUPS, target=images[:, :1], label=labels)
+    truth = {"target": images[:, :1], "objects": images[:, :1], "label": labels}
+    return network.eval().run(steps, images, PROBE_GROUPS, truth)
 
 
 @torch.no_grad()

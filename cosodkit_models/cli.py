@@ -42,6 +42,9 @@ def train(
     workers: Annotated[
         int | None, typer.Option(min=0, help="Processes that read pictures.")
     ] = None,
+    cache: Annotated[
+        Path | None, typer.Option(help="The folder for train.cached_views; OUT/cache by default.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run in --out.")] = False,
 ) -> None:
     """Train a recipe. The same command carries on a run that was stopped."""
@@ -53,6 +56,7 @@ def train(
         remove or (),
         device=device,
         workers=workers,
+        cache=cache,
         overwrite=overwrite,
         progress=True,
     )

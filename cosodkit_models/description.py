@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from cosodkit_models.builder import create_model, probe
 from cosodkit_models.recipe.graph import Input, Node
 from cosodkit_models.recipe.loading import Overrides, RecipeSource, load_recipe
-from cosodkit_models.recipe.schema import LEVEL_NAMES
 
 
 def describe(recipe: RecipeSource, overrides: Overrides = (), remove: Iterable[str] = ()) -> str:
@@ -25,7 +24,7 @@ def describe(recipe: RecipeSource, overrides: Overrides = (), remove: Iterable[s
     lines = [
         f"backbone: {backbone.name}, input {_shape(results['image'])}, "
         f"{_count(backbone):,} weights, {trained:,} trained",
-        *(f"  {name}: {_shape(results[name])}" for name in LEVEL_NAMES),
+        *(f"  {name}: {_shape(results[name])}" for name in graph.levels),
         "steps:",
     ]
     for step in graph.training_steps:

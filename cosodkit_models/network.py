@@ -1,6 +1,6 @@
 """The one network class: a backbone, and the steps of a recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -25,28 +25,42 @@ class Network(nn.Module):
 
     def forward(self, images: Tensor, group_sizes: GroupSizes = None) -> Tensor:
         """RGB images (N, 3, H, W) in [0, 1], of any size -> mask logits (N, 1, H, W)."""
-        results = self.run(self.graph.inference_steps, images, group_sizes)
+        results = self.run(self.graph.inference_steps, images, group_sizes, {})
         return resize_pixels(fetch(self.graph.output, results), images.shape[2:])
 
     def compute_losses(
-        self, images: Tensor, targets: Tensor, labels: Tensor, group_sizes: GroupSizes = None
+        self,
+        images: Tensor,
+        targets: Tensor,
+        labels: Tensor,
+        group_sizes: GroupSizes = None,
+        objects: Tensor | None = None,
+        levels: Mapping[str, Tensor] | None = None,
     ) -> dict[str, Tensor]:
-        """Return each loss times its weight, for masks (N, 1, H, W) and class indices (G)."""
-        steps = self.graph.training_steps
-        results = self.run(steps, images, group_sizes, target=targets, label=labels)
+        """Return each loss times its weight. The arguments are the fields of a ``Batch``."""
+        truth = {"target": targets, "objects": targets if objects is None else objects}
+        given = {**truth, "label": labels, **(levels or {})}
+        results = self.run(self.graph.training_steps, images, group_sizes, given)
         return {
             loss.name: loss.weight * call(self.losses[loss.name], loss, results, group_sizes)
             for loss in self.graph.losses
         }
 
     def run(
-        self, steps: Sequence[Node], images: Tensor, group_sizes: GroupSizes, **truth: Tensor
+        self,
+        steps: Sequence[Node],
+        images: Tensor,
+        group_sizes: GroupSizes,
+        given: Mapping[str, Tensor],
     ) -> dict[str, Any]:
-        """Return, by name, the results of the backbone and of ``steps``."""
+        """Return, by name, the results of ``steps`` and of the backbone, unless it is ``given``."""
+        if isinstance(images, Tensor) and not images.is_floating_point():
+            raise TypeError(f"images has dtype {images.dtype}. Pass RGB in [0, 1]: images / 255.")
         check_maps(images, 3, "images")
         sizes = resolve_group_sizes(group_sizes, len(images))
-        prepared = self.backbone.prepare(images)
-        results = {"image": prepared, **truth, **self.backbone(prepared)}
+        results = {"image": self.backbone.prepare(images), **given}
+        if any(level not in given for level in self.graph.levels):
+            results |= self.backbone(results["image"], self.graph.levels)
         for step in steps:
             results[step.name] = call(self.steps[step.owner], step, results, sizes)
         return results

@@ -9,7 +9,7 @@ import torch
 from torch.optim import Optimizer
 
 from cosodkit_models.checkpoint import save_checkpoint
-from cosodkit_models.data.loader import GroupDataset
+from cosodkit_models.data.dataset import GroupDataset
 from cosodkit_models.files import replacing
 from cosodkit_models.network import Network
 from cosodkit_models.recipe.schema import Recipe
@@ -23,19 +23,21 @@ class RunFolder:
     ) -> None:
         self.model_path = folder / "model.safetensors"
         self._state_path, self._log_path = folder / "resume.pt", folder / "log.csv"
-        names = [[picture.name for picture, _ in group] for group in dataset.groups]
-        described = json.dumps([recipe.model_dump(), dataset.class_names, names], sort_keys=True)
+        # Not the files, so that a damaged picture can be deleted and the run carried on.
+        described = json.dumps([recipe.model_dump(), dataset.class_names], sort_keys=True)
         self._identity = hashlib.sha256(described.encode()).hexdigest()
         self.log: list[dict[str, float]] = []
         """A row for each step taken."""
 
         folder.mkdir(parents=True, exist_ok=True)
         self._state = None
-        if self._state_path.exists() and not overwrite:
-            self._state = torch.load(self._state_path, map_location="cpu", weights_only=True)
-            if self._state["identity"] != self._identity:
+        if self._state_path.exists():
+            state = torch.load(self._state_path, map_location="cpu", weights_only=True)
+            if state["identity"] == self._identity:
+                self._state = state
+            elif not overwrite:
                 raise FileExistsError(
-                    f"{folder} holds an unfinished run of another recipe or other data. Repeat "
+                    f"{folder} holds an unfinished run of another recipe or other classes. Repeat "
                     "that run's command to finish it, choose another folder, or pass --overwrite."
                 )
         elif self.model_path.exists() and not overwrite:

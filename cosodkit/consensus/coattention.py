@@ -4,28 +4,10 @@ from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from einops import rearrange
-from torch import Tensor, nn
+from torch import Tensor
 
 from cosodkit.groups import GroupSizes, split_groups
-from cosodkit.matmul import matmul
 from cosodkit.precision import widen, without_autocast
-
-
-def to_tokens(features: Tensor) -> Tensor:
-    """(N, C, H, W) -> contiguous (N, P, C); free for channels-last input."""
-    return rearrange(features, "n c h w -> n (h w) c").contiguous()
-
-
-def to_maps(tokens: Tensor, like: Tensor) -> Tensor:
-    """(N, P, C) -> (N, C, H, W), with the height and width of ``like``."""
-    return rearrange(tokens, "n (h w) c -> n c h w", h=like.shape[2])
-
-
-def project(tokens: Tensor, layer: nn.Linear) -> Tensor:
-    """Apply a linear layer to tokens (N, P, C) by the faster product."""
-    projected = matmul(tokens.flatten(0, 1), layer.weight.T).unflatten(0, tokens.shape[:2])
-    return projected if layer.bias is None else projected + layer.bias.to(projected.dtype)
 
 
 def attend(

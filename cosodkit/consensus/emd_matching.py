@@ -10,10 +10,11 @@ from cosodkit.consensus.matching import (
     TransportMatching,
     cosine_cost,
     pairings,
-    unit_length,
 )
 from cosodkit.ot.linear import sinkhorn_plan
+from cosodkit.ot.stopping import check_tolerance
 from cosodkit.registry import register_module
+from cosodkit.tokens import unit_length
 
 
 @register_module("emd_matching")
@@ -24,17 +25,19 @@ class EMDMatching(TransportMatching):
     ``2 - 2 X S^T``. The paper names this layer without defining it.
     """
 
-    def __init__(self, epsilon: float = 0.05, steps: int = 100) -> None:
+    def __init__(self, epsilon: float = 0.05, steps: int = 500, tolerance: float = 5e-5) -> None:
         super().__init__()
         check_positive(epsilon=epsilon)
         check_counts(steps=steps)
-        self.epsilon, self.steps = epsilon, steps
+        check_tolerance(tolerance)
+        self.epsilon, self.steps, self.tolerance = epsilon, steps, tolerance
 
     def extra_repr(self) -> str:
-        return f"epsilon={self.epsilon}, steps={self.steps}"
+        return f"epsilon={self.epsilon}, steps={self.steps}, tolerance={self.tolerance}"
 
     def _solve(self, tokens: Tensor, sizes: list[int]) -> Iterator[tuple[Pairing, Tensor]]:
         unit = unit_length(tokens)
         for pairing in pairings(tokens, sizes):
             a, b = pairing.uniform_weights(unit)
-            yield pairing, sinkhorn_plan(cosine_cost(pairing, unit), a, b, self.epsilon, self.steps)
+            cost = cosine_cost(pairing, unit)
+            yield pairing, sinkhorn_plan(cost, a, b, self.epsilon, self.steps, self.tolerance)

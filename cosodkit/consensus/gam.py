@@ -4,10 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from cosodkit.checks import check_counts, check_maps
-from cosodkit.consensus.coattention import attend, project, summed_affinity, to_maps, to_tokens
+from cosodkit.consensus.coattention import attend, summed_affinity
 from cosodkit.groups import GroupSizes
 from cosodkit.matmul import matmul
 from cosodkit.registry import register_module
+from cosodkit.tokens import Linear, to_maps, to_tokens
 
 
 @register_module("gam")
@@ -25,9 +26,9 @@ class GAM(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         check_counts(channels=channels)
-        self.query = nn.Linear(channels, channels)
-        self.key = nn.Linear(channels, channels)
-        self.output = nn.Linear(channels, channels)
+        self.query = Linear(channels, channels)
+        self.key = Linear(channels, channels)
+        self.output = Linear(channels, channels)
         for layer in (self.query, self.key, self.output):
             nn.init.kaiming_normal_(layer.weight, mode="fan_out")
             nn.init.zeros_(layer.bias)
@@ -36,9 +37,9 @@ class GAM(nn.Module):
         """(N, C, H, W) -> same shape."""
         check_maps(features, self.query.in_features)
         tokens = to_tokens(features)
-        operands = [project(tokens, self.query), project(tokens, self.key)]
+        operands = [self.query(tokens), self.key(tokens)]
         attended = attend(tokens, _group_scores, operands, group_sizes)
-        return to_maps(project(attended, self.output), features)
+        return to_maps(self.output(attended), features)
 
 
 def _group_scores(queries: Tensor, keys: Tensor) -> Tensor:

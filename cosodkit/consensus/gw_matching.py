@@ -11,13 +11,13 @@ from cosodkit.consensus.matching import (
     TransportMatching,
     cosine_cost,
     pairings,
-    unit_length,
 )
 from cosodkit.groups import split_groups
 from cosodkit.ot.geometry import Geometry
 from cosodkit.ot.gromov_solver import GromovSolver
 from cosodkit.ot.subspace import principal_coordinates
 from cosodkit.registry import register_module
+from cosodkit.tokens import unit_length
 
 
 @register_module("gw_matching")
@@ -35,7 +35,8 @@ class GWMatching(TransportMatching):
     matches objects far better.
 
     ``rank`` computes the structure term in the group's leading ``rank`` singular directions, which
-    is faster and close to exact on real features. The other arguments are the solver's.
+    is faster and close to exact on real features. The gradient treats those directions as
+    constants, so it approximates the exact layer's. The other arguments are the solver's.
     """
 
     def __init__(
@@ -51,22 +52,27 @@ class GWMatching(TransportMatching):
         semi_relaxed: bool = False,
     ) -> None:
         super().__init__()
-        if rank is not None:
-            check_counts(rank=rank)
-        self.rank = rank
-        self.solver = GromovSolver(
-            alpha=alpha,
-            epsilon=epsilon,
-            eta=eta,
-            keep=keep,
-            steps=steps,
-            sinkhorn_steps=sinkhorn_steps,
-            warm_start=warm_start,
-            semi_relaxed=semi_relaxed,
-        )
+        self.epsilon, self.alpha, self.eta, self.keep = epsilon, alpha, eta, keep
+        self.steps, self.sinkhorn_steps, self.warm_start = steps, sinkhorn_steps, warm_start
+        self.rank, self.semi_relaxed = rank, semi_relaxed
+        self._solver()  # refuses bad settings now rather than at the first call
 
     def extra_repr(self) -> str:
-        return f"{self.solver}, rank={self.rank}"
+        return f"epsilon={self.epsilon}, alpha={self.alpha}, steps={self.steps}, rank={self.rank}"
+
+    def _solver(self) -> GromovSolver:
+        if self.rank is not None:
+            check_counts(rank=self.rank)
+        return GromovSolver(
+            alpha=self.alpha,
+            epsilon=self.epsilon,
+            eta=self.eta,
+            keep=self.keep,
+            steps=self.steps,
+            sinkhorn_steps=self.sinkhorn_steps,
+            warm_start=self.warm_start,
+            semi_relaxed=self.semi_relaxed,
+        )
 
     def _solve(self, tokens: Tensor, sizes: list[int]) -> Iterator[tuple[Pairing, Tensor]]:
         points = unit = unit_length(tokens)
@@ -77,6 +83,6 @@ class GWMatching(TransportMatching):
             yield pairing, self._plan(pairing, points, unit)
 
     def _plan(self, pairing: Pairing, points: Tensor, unit: Tensor) -> Tensor:
-        cost = cosine_cost(pairing, unit) if self.solver.alpha < 1 else None
+        cost = cosine_cost(pairing, unit) if self.alpha < 1 else None
         geometry = Geometry.of_features(pairing.targets(points), pairing.sources(points))
-        return self.solver.plan(geometry, cost, *pairing.uniform_weights(unit))
+        return self._solver().plan(geometry, cost, *pairing.uniform_weights(unit))

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from cosodkit.checks import check_counts, check_maps
-from cosodkit.consensus.coattention import attend, project, summed_affinity, to_maps, to_tokens
+from cosodkit.consensus.coattention import attend, summed_affinity
 from cosodkit.groups import GroupSizes
 from cosodkit.matmul import matmul
 from cosodkit.registry import register_module
+from cosodkit.tokens import Linear, to_maps, to_tokens
 
 
 @register_module("igp")
@@ -26,15 +27,15 @@ class IGP(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         check_counts(channels=channels)
-        self.embed = nn.Linear(channels, channels, bias=False)
-        self.output = nn.Linear(channels, channels, bias=False)
+        self.embed = Linear(channels, channels, bias=False)
+        self.output = Linear(channels, channels, bias=False)
 
     def forward(self, features: Tensor, group_sizes: GroupSizes = None) -> Tensor:
         """(N, C, H, W) -> same shape."""
         check_maps(features, self.embed.in_features)
         tokens = to_tokens(features)
-        attended = attend(tokens, _group_scores, [project(tokens, self.embed)], group_sizes)
-        return to_maps(project(attended, self.output), features)
+        attended = attend(tokens, _group_scores, [self.embed(tokens)], group_sizes)
+        return to_maps(self.output(attended), features)
 
 
 def _group_scores(embedded: Tensor) -> Tensor:

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from cosodkit.checks import check_maps
-from cosodkit.consensus.coattention import to_maps, to_tokens
 from cosodkit.groups import GroupSizes, companions, resolve_group_sizes
 from cosodkit.matmul import matmul
 from cosodkit.ot.batch import problems_per_chunk
 from cosodkit.precision import widen, without_autocast
+from cosodkit.tokens import to_maps, to_tokens
 
 
 class Pairing(NamedTuple):
@@ -43,12 +43,6 @@ def pairings(tokens: Tensor, sizes: list[int]) -> Iterator[Pairing]:
         rows = torch.tensor([[image, *rest] for image, rest in run], device=tokens.device)
         for chunk in rows.split(problems_per_chunk(others * tokens.shape[1] ** 2, tokens.device)):
             yield Pairing(chunk[:, 0], chunk[:, 1:])
-
-
-def unit_length(tokens: Tensor) -> Tensor:
-    """Scale each token to length 1. An all-zero token has no direction, and gets no gradient."""
-    length = torch.linalg.vector_norm(tokens, dim=2, keepdim=True)
-    return tokens / length.masked_fill(length == 0, torch.inf)
 
 
 def cosine_cost(pairing: Pairing, unit: Tensor) -> Tensor:

@@ -5,10 +5,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cosodkit.checks import check_counts, check_maps
-from cosodkit.consensus.coattention import project, to_maps, to_tokens
 from cosodkit.consensus.matching import pairings
 from cosodkit.groups import GroupSizes, resolve_group_sizes
 from cosodkit.registry import register_module
+from cosodkit.tokens import Linear, to_maps, to_tokens
 
 
 @register_module("nonlocal_matching")
@@ -25,17 +25,17 @@ class NonLocalMatching(nn.Module):
         super().__init__()
         check_counts(channels=channels)
         width = max(channels // 2, 1)
-        self.query = nn.Linear(channels, width)
-        self.key = nn.Linear(channels, width, bias=False)  # the softmax would cancel a bias
-        self.value = nn.Linear(channels, width, bias=False)
-        self.output = nn.Linear(width, channels)
+        self.query = Linear(channels, width)
+        self.key = Linear(channels, width, bias=False)  # the softmax would cancel a bias
+        self.value = Linear(channels, width, bias=False)
+        self.output = Linear(width, channels)
 
     def forward(self, features: Tensor, group_sizes: GroupSizes = None) -> Tensor:
         """(N, C, H, W) -> same shape."""
         check_maps(features, self.query.in_features)
         sizes = resolve_group_sizes(group_sizes, len(features))
         tokens = to_tokens(features)
-        query, key, value = (project(tokens, each) for each in (self.query, self.key, self.value))
+        query, key, value = self.query(tokens), self.key(tokens), self.value(tokens)
         # The fused kernels, which hold no attention matrix, need an axis of heads.
         mixed = [
             F.scaled_dot_product_attention(
@@ -45,4 +45,4 @@ class NonLocalMatching(nn.Module):
             )[:, 0]
             for pairing in pairings(tokens, sizes)
         ]
-        return to_maps(project(torch.cat(mixed), self.output), features)
+        return to_maps(self.output(torch.cat(mixed)), features)

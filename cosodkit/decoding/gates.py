@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from cosodkit.checks import check_maps, check_same_images
+from cosodkit.checks import check_counts, check_maps, check_same_images
 from cosodkit.groups import GroupSizes, check_group_vectors, repeat_for_images, resolve_group_sizes
 from cosodkit.registry import register_module
 from cosodkit.resize import resize_features
@@ -43,3 +43,18 @@ class Resize(nn.Module):
         check_maps(features)
         check_maps(like, name="like")
         return resize_features(features, like.shape[2:])
+
+
+@register_module("pool")
+class Pool(nn.Module):
+    """Average over squares of ``size`` positions, so that a costly block sees fewer."""
+
+    def __init__(self, size: int = 2) -> None:
+        super().__init__()
+        check_counts(size=size)
+        self.size = size
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(N, C, H, W) -> (N, C, H / size, W / size), rounded up."""
+        check_maps(features)
+        return nn.functional.avg_pool2d(features, self.size, ceil_mode=True)

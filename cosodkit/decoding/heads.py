@@ -2,9 +2,11 @@
 
 from torch import Tensor, nn
 
-from cosodkit.checks import check_counts, check_maps
+from cosodkit.checks import check_counts, check_maps, check_same_images
+from cosodkit.decoding.detail import Subpixel
 from cosodkit.decoding.layers import plain_block
 from cosodkit.registry import register_module
+from cosodkit.resize import resize_pixels
 
 
 @register_module("mask_head")
@@ -37,3 +39,23 @@ class SideHead(nn.Module):
         """(N, C, H, W) -> (N, 1, H, W)."""
         check_maps(features, self.channels)
         return self.logits(self.refine(features).relu_())
+
+
+@register_module("residual_head")
+class ResidualHead(nn.Module):
+    """Correct coarse logits at ``scale`` times the size of the features.
+
+    The coarse logits carry what was decided about the whole object, such as that it is absent,
+    which normalised decoder features would lose.
+    """
+
+    def __init__(self, channels: int, scale: int = 2) -> None:
+        super().__init__()
+        self.correction = Subpixel(channels, 1, scale)
+
+    def forward(self, features: Tensor, logits: Tensor) -> Tensor:
+        """(N, C, H, W) and (N, 1, h, w) -> (N, 1, scale H, scale W)."""
+        correction = self.correction(features)
+        check_maps(logits, 1, "logits")
+        check_same_images(features=features, logits=logits)
+        return correction + resize_pixels(logits, correction.shape[2:])

@@ -36,6 +36,8 @@ class ClassCELoss(nn.Module):
 
 def _check_labels(logits: Tensor, labels: Tensor) -> None:
     check_floating(logits, "logits")
+    if not isinstance(labels, Tensor):
+        raise TypeError(f"labels is a {type(labels).__name__}. Pass torch.tensor(labels).")
     if logits.ndim != 2 or labels.shape != logits.shape[:1]:
         raise ValueError(
             f"logits has shape {tuple(logits.shape)} and labels {tuple(labels.shape)}. "

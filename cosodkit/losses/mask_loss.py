@@ -34,6 +34,12 @@ class MaskLoss(nn.Module):
         if isinstance(target, Tensor) and target.dtype == torch.bool:
             target = target.float()
         check_maps(target, 1, "target")
+        # Reading values would stall a GPU. The slack is for the rounding of a resized mask.
+        if target.is_cpu and (target.amin() < -0.01 or target.amax() > 1.01):
+            raise ValueError(
+                f"target runs from {target.amin().item():g} to {target.amax().item():g}. "
+                "Pass masks in [0, 1], such as target / 255."
+            )
         losses = []
         for output in outputs:
             check_maps(output, 1, "logits")

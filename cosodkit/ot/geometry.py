@@ -73,21 +73,33 @@ class Geometry:
         self.pairs = pairs
 
     @classmethod
-    def of_matrices(cls, c1: Tensor, c2: Tensor) -> "Geometry":
+    def of_matrices(cls, c1: Tensor, c2: Tensor, a: Tensor, b: Tensor) -> "Geometry":
         """Average ``L`` with that of the transposes, as the objective's gradient does.
 
         That average is ``L`` of the symmetric parts plus ``L`` of the antisymmetric parts. The
         second is quadratic in the asymmetry, so it is skipped where that is mere rounding.
         """
-        symmetric = [(matrices + matrices.mT) / 2 for matrices in (c1, c2)]
+        c1, c2 = _without_padding(c1, a, axes=2), _without_padding(c2, b, axes=2)
+        means = _weighted_mean(c1, a), _weighted_mean(c2, b)
+        # L sees only differences, but in float32 an offset that both share would swamp them.
+        offset = (means[0] + means[1]) / 2 if c1.dtype == torch.float32 else None
+        symmetric, antisymmetric = [], []
+        for matrices in (c1, c2):
+            transposed = matrices.mT.contiguous()
+            antisymmetric.append(matrices - transposed)
+            middle = torch.lerp(matrices, transposed, 0.5)
+            symmetric.append(middle if offset is None else middle.sub_(offset))
         pairs = [(Dense(symmetric[0]), Dense(symmetric[1]))]
-        if not (_is_rounded(c1, symmetric[0]) and _is_rounded(c2, symmetric[1])):
-            pairs.append((Dense(c1 - symmetric[0]), Dense(c2 - symmetric[1])))
+        if not all(map(_is_rounding, antisymmetric, symmetric)):
+            pairs.append((Dense(antisymmetric[0] / 2), Dense(antisymmetric[1] / 2)))
         return cls(pairs)
 
     @classmethod
-    def of_features(cls, x: Tensor, y: Tensor) -> "Geometry":
+    def of_features(
+        cls, x: Tensor, y: Tensor, a: Tensor | None = None, b: Tensor | None = None
+    ) -> "Geometry":
         """Use the inner products within ``x`` (B, n, C) and within ``y`` (B, m, D)."""
+        x, y = _without_padding(x, a, axes=1), _without_padding(y, b, axes=1)
         return cls([(_inner_products(x), _inner_products(y))])
 
     def row_term(self, row_sums: Tensor) -> Tensor:
@@ -123,8 +135,20 @@ def _inner_products(points: Tensor) -> Structure:
     return Dense(matmul(points, points.mT)) if count <= channels else Gram(points)
 
 
-@torch.no_grad()
-def _is_rounded(matrices: Tensor, symmetric: Tensor) -> bool:
-    asymmetry = (matrices - symmetric).amax((1, 2))
-    spread = symmetric.amax((1, 2)) - symmetric.amin((1, 2))
-    return bool((asymmetry <= 16 * torch.finfo(matrices.dtype).eps * spread).all())
+def _without_padding(matrices: Tensor, weights: Tensor | None, axes: int) -> Tensor:
+    """Zero the rows, or rows and columns, of points with no weight: they may hold anything."""
+    if weights is None or weights.all():
+        return matrices
+    padded = (weights == 0)[:, :, None]
+    return matrices.masked_fill(padded | padded.mT if axes == 2 else padded, 0.0)
+
+
+def _weighted_mean(matrices: Tensor, weights: Tensor) -> Tensor:
+    shares = (weights / weights.sum(1, keepdim=True)).detach()[:, None]
+    return shares @ matrices.detach() @ shares.mT
+
+
+def _is_rounding(asymmetry: Tensor, symmetric: Tensor) -> bool:
+    typical = symmetric.detach().abs().mean((1, 2))
+    bound = 256 * torch.finfo(symmetric.dtype).eps * typical
+    return bool((asymmetry.detach().amax((1, 2)) <= bound).all())

@@ -39,7 +39,8 @@ def gromov_wasserstein(
     Args:
         c1: (..., n, n), the relations among the target's points; it need not be symmetric.
         c2: (..., m, m), the same for the source.
-        a: (..., n), uniform by default. A weight of zero leaves its point out.
+        a: (..., n), uniform by default. A weight of zero leaves its point out, and gets
+            no gradient.
         b: (..., m), with the same mass as ``a``.
         cost: (..., n, m), for the fused problem; give it with ``alpha`` below 1.
         alpha: the weight of the structures against ``cost``.
@@ -114,7 +115,7 @@ def gromov_wasserstein_features(
 
 def _solve(
     solver: GromovSolver,
-    geometry_of: Callable[[Tensor, Tensor], Geometry],
+    geometry_of: Callable[[Tensor, Tensor, Tensor, Tensor], Geometry],
     sides: Mapping[str, Tensor],
     cost: Tensor | None,
     a: Tensor | None,
@@ -134,7 +135,7 @@ def _solve(
     def solve(
         a: Tensor, b: Tensor, target: Tensor, source: Tensor, cost: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        geometry = geometry_of(target, source)
+        geometry = geometry_of(target, source, a, b)
         plan = solver.plan(geometry, cost, a, b)
         return plan, solver.value(geometry, cost, plan)
 

@@ -42,9 +42,9 @@ class GromovSolver:
         check_tolerance(self.tolerance)
 
     def plan(self, geometry: Geometry, cost: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
-        """Return the plans (B, n, m). ``cost`` is needed, and read, only if ``alpha < 1``."""
+        """Return the plans (B, n, m). ``cost`` is needed only if ``alpha < 1``."""
         descent = self._semi_relaxed_plans if self.semi_relaxed else self._balanced_plans
-        plans = descent(geometry, cost if self.alpha < 1 else None, a, b)
+        plans = descent(geometry, cost, a, b)
         if self.tolerance == 0:
             return next(islice(plans, self.steps - 1, None))
         stop, previous = EarlyStop(self.tolerance), None
@@ -58,7 +58,7 @@ class GromovSolver:
     def value(self, geometry: Geometry, cost: Tensor | None, plan: Tensor) -> Tensor:
         """Return ``(1 - alpha) <cost, P> + alpha <L(P), P>``."""
         value = self.alpha * geometry.distortion(plan)
-        if cost is None or self.alpha == 1:
+        if cost is None:
             return value
         return value + (1 - self.alpha) * transport_cost(plan, cost)
 

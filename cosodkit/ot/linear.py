@@ -33,7 +33,8 @@ def sinkhorn(
 
     Args:
         cost: (..., n, m). ``inf`` forbids a pair.
-        a: (..., n), uniform by default. A weight of zero leaves its point out.
+        a: (..., n), uniform by default. A weight of zero leaves its point out, and gets
+            no gradient.
         b: (..., m), with the same mass as ``a``.
         epsilon: the strength of the entropy, in the units of ``cost``.
         steps: the number of steps, or the most if there is a tolerance.

@@ -16,7 +16,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from cosodkit.matmul import matmul
 from cosodkit.precision import without_autocast
@@ -139,8 +138,11 @@ class _Scaling(torch.autograd.Function):
         return plan, reached[:, 0]
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, plan_grad: Tensor, potential_grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise NotImplementedError(
+                "Transport plans have first derivatives only, so create_graph=True cannot be used."
+            )
         matrix, plan = ctx.saved_tensors
         inverses = [torch.where(side > 0, 1 / side, 0.0) for side in ctx.weights]
         matrix_grad = plan_grad * plan

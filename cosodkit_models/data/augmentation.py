@@ -11,11 +11,11 @@ _BILINEAR = Image.Resampling.BILINEAR
 def augment(
     picture: Image.Image,
     mask: Image.Image,
-    size: int,
+    size: tuple[int, int],
     settings: AugmentationSettings,
     random: np.random.Generator,
 ) -> tuple[Image.Image, Image.Image]:
-    """Crop, resize to a square, mirror and rotate both alike, and jitter the picture's colours."""
+    """Crop, resize to (width, height), mirror and rotate both alike; then jitter the colours."""
     extent = random.uniform(settings.crop, 1, 2)
     corner = random.uniform(0, 1 - extent)
     mirrored = random.random() < settings.flip
@@ -24,7 +24,7 @@ def augment(
     def move(image: Image.Image) -> Image.Image:
         left, top = corner * image.size
         right, bottom = np.minimum(corner + extent, 1) * image.size
-        image = image.resize((size, size), _BILINEAR, box=(left, top, right, bottom))
+        image = image.resize(size, _BILINEAR, box=(left, top, right, bottom))
         if mirrored:
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         return image.rotate(angle, _BILINEAR) if angle else image

@@ -11,7 +11,7 @@ Groups: TypeAlias = dict[str, dict[str, Path]]
 # Formats that Pillow may lack are listed too: an error is better than a picture passed over.
 _PICTURE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"}
-    | {".ppm", ".pgm", ".pbm", ".jp2", ".mpo", ".avif", ".heic", ".heif"}
+    | {".ppm", ".pgm", ".pbm", ".tga", ".jp2", ".jxl", ".mpo", ".avif", ".heic", ".heif"}
 )
 _MOST_PROBLEMS_LISTED = 20
 

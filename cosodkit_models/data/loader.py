@@ -1,22 +1,21 @@
 """Training batches of whole groups."""
 
 import os
-from pathlib import Path
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from cosodkit_models.data.augmentation import augment
-from cosodkit_models.data.folders import find_groups, pair_files, raise_problems
-from cosodkit_models.data.reading import read_mask, read_picture, to_tensor, upright_size
+from cosodkit_models.data.dataset import GroupDataset
+from cosodkit_models.data.sampling import draw_family, draw_groups, draw_members
+from cosodkit_models.data.scenes import BACKGROUND, Scenes, View
 from cosodkit_models.recipe.schema import Recipe
 
-# A mask may be a resized copy of its picture, whose sides were rounded.
-_ASPECT_SLACK = 0.05
+ViewSource: TypeAlias = Callable[[int, int, np.random.Generator], View]
+"""Gives a view of a picture, from its class, its index in that class and a random generator."""
 
 
 class Batch(NamedTuple):
@@ -25,86 +24,96 @@ class Batch(NamedTuple):
     images: Tensor
     """(N, 3, H, W), RGB in [0, 1]."""
     targets: Tensor
-    """(N, 1, H, W), 0 or 1."""
+    """(N, 1, H, W), 1 on objects of the group's class. In a group of one, on every object."""
     labels: Tensor
     """(G), each group's index in ``GroupDataset.class_names``."""
     group_sizes: list[int]
-
-    def to(self, device: torch.device | str) -> Self:
-        """Return the batch on ``device``."""
-        images, targets, labels = (each.to(device, non_blocking=True) for each in self[:3])
-        return self._replace(images=images, targets=targets, labels=labels)
-
-
-class GroupDataset:
-    """The pairs of picture and mask in a folder with ``images/<group>/`` and ``masks/<group>/``."""
-
-    def __init__(self, folder: str | Path) -> None:
-        folder = Path(folder)
-        if not ((folder / "images").is_dir() and (folder / "masks").is_dir()):
-            raise NotADirectoryError(
-                f"{folder} is not a data folder. It must hold images/<group>/ and masks/<group>/."
-            )
-        pairs = pair_files(find_groups(folder / "images"), folder / "masks", "mask")
-        self.class_names = list(pairs)
-        self.groups = list(pairs.values())
-        raise_problems([text for group in self.groups for pair in group if (text := _fault(*pair))])
+    objects: Tensor
+    """(N, 1, H, W), 1 on objects of any class."""
+    levels: dict[str, Tensor]
+    """The backbone's maps by name, if they come from a cache; else empty."""
 
 
 def group_loader(
-    dataset: GroupDataset, recipe: Recipe, first_step: int = 0, workers: int | None = None
-) -> DataLoader[Batch]:
-    """Yield a :class:`Batch` for each training step from ``first_step`` on.
+    dataset: GroupDataset,
+    recipe: Recipe,
+    first_step: int = 0,
+    workers: int | None = None,
+    device: str | torch.device = "cpu",
+    views: ViewSource | None = None,
+    kin: Sequence[Sequence[int]] | None = None,
+) -> Iterator[Batch]:
+    """Yield a :class:`Batch` on ``device`` for each training step from ``first_step`` on.
 
     A batch depends only on the data, the recipe and the step's number, so neither ``workers`` nor
-    a restart changes it. Reading uses spare cores by default if there is a GPU to feed.
+    a restart changes it. Reading uses the spare cores by default if it feeds a GPU.
+    ``kin`` lists each class's nearest classes, which ``train.related`` needs.
     """
-    on_gpu = torch.cuda.is_available()
+    if recipe.train.related and kin is None:
+        raise ValueError("train.related is set. Pass kin=nearest_classes(backbone, dataset).")
+    steps = _Steps(dataset, recipe, views or Scenes(dataset, recipe), kin)
+    numbers = range(first_step, recipe.train.steps)
+    for view, targets, labels, sizes in load(steps, numbers, workers, device):
+        # Bytes cross between processes and to the GPU, and become floats only there.
+        picture, owners, targets, labels = (
+            each.to(device, non_blocking=True) for each in (*view[:2], targets, labels)
+        )
+        objects = owners != BACKGROUND
+        levels = {
+            name: level.to(device, non_blocking=True).float() for name, level in view.levels.items()
+        }
+        yield Batch(picture / 255, targets.float(), labels, sizes, objects.float(), levels)
+
+
+def load(
+    items: Dataset[Any], indices: Sequence[int], workers: int | None, device: str | torch.device
+) -> DataLoader[Any]:
+    """Fetch ``items`` in order, in worker processes if there are any."""
+    on_gpu = torch.device(device).type == "cuda"
     if workers is None:
         workers = min((os.cpu_count() or 1) - 1, 16) if on_gpu else 0
     return DataLoader(
-        _Steps(dataset, recipe),
+        items,
         batch_size=None,
-        sampler=range(first_step, recipe.train.steps),
+        sampler=indices,
         num_workers=workers,
         pin_memory=on_gpu,
         generator=torch.Generator(),  # or the loader would draw from the global one
     )
 
 
-class _Steps(Dataset[Batch]):
-    def __init__(self, dataset: GroupDataset, recipe: Recipe) -> None:
-        self.groups, self.settings, self.size = dataset.groups, recipe.train, recipe.image_size
+def stack_views(views: Sequence[View]) -> View:
+    """Join views into one with a leading axis of images, channels last in memory."""
 
-    def __getitem__(self, step: int) -> Batch:
+    def stack(maps: Sequence[Tensor]) -> Tensor:
+        return torch.stack([each.permute(1, 2, 0) for each in maps]).permute(0, 3, 1, 2)
+
+    pictures, owners, levels = zip(*views, strict=True)
+    by_name = {name: stack([each[name] for each in levels]) for name in levels[0] or ()}
+    return View(stack(pictures), stack(owners), by_name)
+
+
+class _Steps(Dataset[tuple[View, Tensor, Tensor, list[int]]]):
+    def __init__(
+        self,
+        dataset: GroupDataset,
+        recipe: Recipe,
+        views: ViewSource,
+        kin: Sequence[Sequence[int]] | None,
+    ) -> None:
+        self.counts = [len(group) for group in dataset.groups]
+        self.settings, self.views, self.kin = recipe.train, views, kin
+
+    def __getitem__(self, step: int) -> tuple[View, Tensor, Tensor, list[int]]:
         random = np.random.default_rng([self.settings.seed, step])
-        labels = random.permutation(len(self.groups))[: self.settings.groups]
-        sizes = [min(len(self.groups[label]), self.settings.group_size) for label in labels]
-        if self.settings.equal_groups:
-            sizes = [min(sizes)] * len(sizes)
-        views = [
-            self._view(self.groups[label][index], random)
-            for label, size in zip(labels, sizes, strict=True)
-            for index in random.permutation(len(self.groups[label]))[:size]
-        ]
-        images, targets = map(torch.stack, zip(*views, strict=True))
-        return Batch(images / 255, targets.float(), torch.from_numpy(labels), sizes)
-
-    def _view(self, paths: tuple[Path, Path], random: np.random.Generator) -> tuple[Tensor, Tensor]:
-        picture_path, mask_path = paths
-        mask = Image.fromarray(read_mask(mask_path).numpy()).convert("L")
-        picture, mask = augment(
-            read_picture(picture_path), mask, self.size, self.settings.augmentation, random
-        )
-        target = torch.from_numpy(np.asarray(mask) > 127)[None]
-        return to_tensor(picture, (self.size, self.size)), target
-
-
-def _fault(picture: Path, mask: Path) -> str | None:
-    try:
-        (width, height), (mask_width, mask_height) = upright_size(picture), upright_size(mask)
-    except ValueError as error:
-        return str(error)
-    if abs(width * mask_height / (height * mask_width) - 1) > _ASPECT_SLACK:
-        return f"{mask} is {mask_width}x{mask_height}, but its picture is {width}x{height}."
-    return None
+        labels, sizes = draw_groups(self.counts, self.settings, random)
+        views, targets = [], []
+        for label, size in zip(labels, sizes, strict=True):
+            family = draw_family(label, self.kin, self.settings.related, random)
+            for member in draw_members(family, size, self.counts, self.settings.absent, random):
+                views.append(self.views(*member, random))
+                owners = views[-1].owners.numpy()
+                targets.append(
+                    owners != BACKGROUND if size == 1 else np.isin(owners, family, kind="sort")
+                )
+        return stack_views(views), torch.from_numpy(np.stack(targets)), torch.tensor(labels), sizes

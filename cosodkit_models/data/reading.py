@@ -13,6 +13,8 @@ from torch import Tensor
 PictureSource: TypeAlias = str | Path | Image.Image
 
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+_FAINTEST_COLOR = 48  # PASCAL VOC's palette starts at 64
+_VOC_VOID = np.array([224, 224, 192], np.uint8)[:, None, None]
 
 
 def read_picture(source: PictureSource) -> Image.Image:
@@ -26,27 +28,35 @@ def read_picture(source: PictureSource) -> Image.Image:
 def read_mask(path: Path) -> Tensor:
     """Return a true mask as booleans (H, W).
 
-    Grey levels above 128 are the object. In a mask that never gets that bright, such as a 0/1 mask,
-    those above half its brightest are. Colours count by their brightest channel.
+    The object is what is opaque, if some of the mask is not; else any colour but black, if it is
+    coloured; else grey above 128, or the brighter level of a dim mask with two, such as 0/1.
     """
     image = _upright(path)
-    if _is_sixteen_bit(image):
-        levels = np.asarray(image)
+    if (alpha := _varying_alpha(image)) is not None:
+        levels = np.asarray(alpha)
+    elif Image.getmodebase(image.mode) == "L":
+        levels = np.asarray(image if _is_integer(image) else _eight_bit(image).convert("L"))
     else:
-        levels = np.asarray(image if image.mode == "L" else image.convert("RGB"))
-        levels = levels.max(2) if levels.ndim == 3 else levels
-        if image.has_transparency_data:
-            alpha = np.asarray(image.convert("RGBA").getchannel("A"))
-            # A shape painted in any one colour on a clear layer is told by its alpha alone.
-            painted = alpha.min() < alpha.max() and np.ptp(levels[alpha == alpha.max()]) == 0
-            levels = alpha if painted and image.mode != "P" else np.minimum(levels, alpha)
+        channels = np.stack(image.convert("RGB").split())
+        levels = channels.max(0)
+        if (levels - channels.min(0)).max() > _FAINTEST_COLOR:
+            void = (channels == _VOC_VOID).all(0)
+            return torch.from_numpy((levels > _FAINTEST_COLOR) & ~void)
     brightest = levels.max()
-    return torch.from_numpy(levels > (128 if 128 < brightest <= 255 else brightest / 2))
+    if brightest > 128:
+        return torch.from_numpy(levels > (128 if brightest <= 255 else brightest / 2))
+    if ((levels > 0) & (levels < brightest)).any():
+        raise ValueError(
+            f"The mask {path} has several dim levels, up to {brightest}, so its object is unclear. "
+            "Save the object as 255 and the rest as 0."
+        )
+    return torch.from_numpy(levels > 0)
 
 
 def read_prediction(path: Path, size: tuple[int, int]) -> Tensor:
     """Return a predicted mask as 8-bit grey levels, at a true mask's (height, width)."""
-    grey = _eight_bit(_upright(path)).convert("L")
+    image = _upright(path)
+    grey = _varying_alpha(image) or _eight_bit(image).convert("L")
     return torch.from_numpy(np.array(grey.resize(size[::-1], Image.Resampling.BILINEAR)))
 
 
@@ -86,14 +96,22 @@ def _upright(source: PictureSource) -> Image.Image:
         return ImageOps.exif_transpose(image)
 
 
-def _is_sixteen_bit(image: Image.Image) -> bool:
+def _varying_alpha(image: Image.Image) -> Image.Image | None:
+    if not image.has_transparency_data:
+        return None
+    alpha = image.convert("RGBA").getchannel("A")
+    return alpha if np.ptp(np.asarray(alpha)) else None
+
+
+def _is_integer(image: Image.Image) -> bool:
     return image.mode.startswith("I")
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
     """Pillow's own conversion would clip 16-bit levels at 255, and floats in [0, 1] to black."""
-    if not (_is_sixteen_bit(image) or image.mode == "F"):
+    if not (_is_integer(image) or image.mode == "F"):
         return image
     levels = np.asarray(image, dtype=np.float32)
-    white = 65535 if image.mode != "F" else 1 if levels.max() <= 1 else 255
+    whites = {"F": (1, 255), "I": (255,)}.get(image.mode, ())
+    white = next((white for white in whites if levels.max() <= white), 65535)
     return Image.fromarray((levels * (255 / white)).round().clip(0, 255).astype(np.uint8))

@@ -13,7 +13,7 @@ from cosodkit.registry import module_class
 from cosodkit_models.recipe.schema import LEVEL_NAMES, Recipe, RecipeError
 from cosodkit_models.recipe.signature import BlockSignature
 
-_TRUTH = ("target", "label")
+_TRUTH = ("target", "objects", "label")
 _GIVEN = ("image", *LEVEL_NAMES, *_TRUTH)
 
 
@@ -66,8 +66,6 @@ class Graph:
 
     def __init__(self, recipe: Recipe) -> None:
         self._steps = recipe.steps
-        self.mentioned: set[str] = set()
-        """The steps that some other step, a loss or the output names."""
         for name in recipe.steps:
             _check_name(name, "steps")
         nodes = {}
@@ -81,7 +79,9 @@ class Graph:
 
         order = _running_order(nodes)
         for_output = _needs([self.output], nodes)
-        for_training = for_output | _needs([loss.inputs for loss in self.losses], nodes)
+        for_losses = _needs([loss.inputs for loss in self.losses], nodes)
+        for_training = for_output | for_losses
+        self.output_is_trained = self.output.name in for_losses
         if leaked := for_output.intersection(_TRUTH):
             raise RecipeError(f"The output depends on {min(leaked)!r}, which only training has.")
         self.inference_steps = [nodes[name] for name in order if name in for_output]
@@ -97,7 +97,6 @@ class Graph:
         owners = {k: v for k, v in self._steps.items() if isinstance(v, dict) and "block" in v}
         if str(owner) not in owners:
             raise RecipeError(f"{where}.reuse: {unknown_name('step', str(owner), owners)}")
-        self.mentioned.add(owner)
         return self._node(name, where, {**owners[owner], "inputs": entry.get("inputs")}, owner)
 
     def _loss(self, name: str, entry: dict[str, Any]) -> Node:
@@ -120,6 +119,8 @@ class Graph:
         arguments = signature.check_arguments(arguments, len(sources), where)
         signature.check_input_count(len(sources), where)
         inputs = [self._input(source, f"{where}.inputs") for source in sources]
+        if signature.first_input == "logits" and {*_names(inputs[0])} & {*_TRUTH}:
+            raise RecipeError(f"{where}.inputs: give the logits first, and the truth after them.")
         return Node(name, owner or name, entry["block"], signature, arguments, inputs, weight)
 
     def _input(self, source: Any, where: str) -> Input:
@@ -133,7 +134,6 @@ class Graph:
             raise RecipeError(f"These aliases form a cycle: {' -> '.join([*aliases, name])}.")
         if name not in self._steps and name not in _GIVEN:
             raise RecipeError(f"{where}: {unknown_name('input', name, [*_GIVEN, *self._steps])}")
-        self.mentioned.add(name)
         entry = self._steps.get(name)
         if isinstance(entry, str):
             return self._reference(".".join([entry, *fields]), where, (*aliases, name))

@@ -2,7 +2,6 @@
 
 import tomllib
 from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -10,6 +9,7 @@ from cosodkit.names import unknown_name
 from cosodkit_models.recipe import editing
 from cosodkit_models.recipe.editing import Table
 from cosodkit_models.recipe.graph import Graph
+from cosodkit_models.recipe.idle_changes import refuse_idle_keys, refuse_misspelt_steps
 from cosodkit_models.recipe.schema import Recipe, RecipeError, parse_recipe
 
 RecipeSource: TypeAlias = str | Path | Recipe
@@ -38,6 +38,8 @@ def load_recipe(
         layers = [source.model_dump(exclude_none=True)]
     else:
         layers = _read_ancestry(_find(source, Path()))
+    if isinstance(overrides, str) or isinstance(remove, str):
+        raise TypeError("overrides and remove take a list of strings, not one string.")
     layers.append({"remove": list(remove)})
     assignments = (
         overrides.items()
@@ -47,15 +49,16 @@ def load_recipe(
     layers += [editing.nest(key, value) for key, value in assignments]
 
     table: Table = {}
-    history = []
     for layer in layers:
         for key in _removals(layer):
             table = editing.remove(table, key)
         changes = {key: value for key, value in layer.items() if key != "remove"}
-        history.append(table)
         table = editing.merge(table, changes)
     recipe = parse_recipe(table)
-    _refuse_misspelt_replacements(Graph(recipe), recipe, history)
+    Graph(recipe)
+    refuse_misspelt_steps(layers)
+    # A recipe that is already loaded spells out every key, used or not.
+    refuse_idle_keys(recipe, layers[1:] if isinstance(source, Recipe) else layers)
     return recipe
 
 
@@ -94,14 +97,3 @@ def _removals(layer: Table) -> list[str]:
     if not (isinstance(keys, list) and all(isinstance(key, str) for key in keys)):
         raise RecipeError(f'remove = {keys!r} is not valid. Give a list, such as ["losses.iou"].')
     return keys
-
-
-def _refuse_misspelt_replacements(graph: Graph, recipe: Recipe, history: list[Table]) -> None:
-    """``matchd = "c5"`` would define a step that nothing reads, and leave ``matched`` as it was."""
-    earlier_steps = [table["steps"] for table in history if isinstance(table.get("steps"), dict)]
-    for name in recipe.steps.keys() - graph.mentioned:
-        inherited = [known for steps in earlier_steps if name not in steps for known in steps]
-        if nearest := get_close_matches(name.lower(), inherited, n=1):
-            raise RecipeError(
-                f"steps.{name} is new, and nothing reads it. Did you mean {nearest[0]!r}?"
-            )

@@ -56,6 +56,7 @@ class OptimizerSettings(_Table):
     weight_decay: NonNegativeFloat = 0.0
     betas: Annotated[list[_Decay], Field(min_length=2, max_length=2)] = [0.9, 0.999]
     momentum: _Decay = 0.9
+    clip_norm: PositiveFloat | None = None
 
 
 class ScheduleSettings(_Table):
@@ -74,6 +75,10 @@ class AugmentationSettings(_Table):
     rotation: Annotated[float, Field(ge=0, le=180)] = 0.0
     crop: Annotated[float, Field(gt=0, le=1)] = 1.0
     color: _Fraction = 0.0
+    collage: _Fraction = 0.0
+    transplant: _Fraction = 0.0
+    distractors: _Fraction = 0.0
+    copies: _Fraction = 0.0
 
 
 class TrainSettings(_Table):
@@ -83,7 +88,11 @@ class TrainSettings(_Table):
     seed: NonNegativeInt = 0
     groups: PositiveInt = 2
     group_size: PositiveInt = 5
+    min_group_size: PositiveInt | None = None
     equal_groups: bool = False
+    absent: Annotated[float, Field(ge=0, le=0.25)] = 0.0
+    related: _Fraction = 0.0
+    cached_views: NonNegativeInt = 0
     backbone_lr: PositiveFloat | None = None
     precision: Literal["float32", "bfloat16"] = "float32"
     optimizer: OptimizerSettings = OptimizerSettings()

@@ -28,6 +28,7 @@ class BlockSignature:
         self.options = {option.name: option for option in options if option.kind in _NAMED}
         self.takes_groups = any(each.name == "group_sizes" for each in inputs)
         self._inputs = [p for p in inputs if p.kind in _POSITIONAL and p.name != "group_sizes"]
+        self.first_input = self._inputs[0].name if self._inputs else None
         self._takes_any_number = any(each.kind == Parameter.VAR_POSITIONAL for each in inputs)
         self._result = forward.return_annotation
 

@@ -1,6 +1,6 @@
 """Time GWMatching and the solvers beside POT, at equal steps and with tolerances of 0.
 
-Run ``python -m tests.benchmarks.transport``. With ``--photos``, also time ``rank`` on real features.
+Run ``python -m tests.benchmarks.transport``. ``--photos`` adds ``rank`` on real features.
 """
 
 from functools import partial

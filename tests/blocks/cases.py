@@ -66,12 +66,19 @@ BLOCKS = {
     "eem": Case(
         lambda make: [make.maps(C, 2), make.maps(3)], {"channels": C, "coarse_channels": 3}
     ),
+    "foreground_cues": Case(lambda make: [make.maps(), make.maps(1)], {"grid": 2}),
+    "mixer": Case(lambda make: [make.levels()], {"channels": [3, C], "width": 8}),
+    "pool": Case(_features),
+    "detail_stem": Case(_features, {"channels": C, "widths": [8, 8]}),
+    "subpixel": Case(_features, {"channels": C, "width": 3, "scale": 2}),
+    "residual_head": Case(lambda make: [make.maps(C, 2), make.maps(1)], {"channels": C}),
     "mask_head": Case(_features, {"channels": C}),
     "side_head": Case(_features, {"channels": C, "width": 8}),
 }
 LOSSES = {
     "iou_loss": Case(Maker.masks),
     "dice_loss": Case(Maker.masks),
+    "bce_loss": Case(Maker.masks),
     "wbce_loss": Case(Maker.masks),
     "class_bce_loss": Case(Maker.classes),
     "class_ce_loss": Case(Maker.classes),

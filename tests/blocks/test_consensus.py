@@ -116,7 +116,7 @@ def test_emd_matching_equals_a_loop_over_pot():
         return ot.sinkhorn(a, b, cost, 0.05, "sinkhorn_log", 100, stopThr=0, warn=False)
 
     x = features(3, 6, 2, 3)
-    assert_same(EMDMatching()(x), deepacg.match(x, solve), [x])
+    assert_same(EMDMatching(steps=100, tolerance=0)(x), deepacg.match(x, solve), [x])
 
 
 def test_nonlocal_matching_is_attention_over_the_other_images():

@@ -41,7 +41,7 @@ def assert_trains(model):
         if weight.grad is None or not (weight.grad.isfinite().all() and weight.grad.any())
     ]
     assert not starved
-    assert any(name.startswith("backbone.") for name in trainable)
+    assert model.backbone.frozen == (model.recipe.backbone.train == "none")
 
 
 @pytest.mark.parametrize("recipe", ["topicnet", "deepacg"])

@@ -38,7 +38,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(data_folder, tmp_path, monkey
             "topicnet", data_folder, tmp_path / folder, settings, device="cpu", save_every=0
         )
 
-    unbroken, take_step, taken = run("unbroken"), training._take_step, []
+    unbroken, take_step, taken = run("unbroken"), training.take_step, []
 
     def stop_once(*arguments):
         taken.append(arguments[-1])
@@ -46,7 +46,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(data_folder, tmp_path, monkey
             raise KeyboardInterrupt
         return take_step(*arguments)
 
-    monkeypatch.setattr(training, "_take_step", stop_once)
+    monkeypatch.setattr(training, "take_step", stop_once)
     with pytest.raises(KeyboardInterrupt):
         run("stopped")
     with pytest.raises(FileExistsError, match="unfinished run of another recipe"):

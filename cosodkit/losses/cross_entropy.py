@@ -1,4 +1,4 @@
-"""The weighted binary cross-entropy of DeepACG (Zhang et al., CVPR 2021), Eq. 9."""
+"""Cross-entropies over the pixels of a mask."""
 
 import torch
 import torch.nn.functional as F
@@ -8,9 +8,17 @@ from cosodkit.losses.mask_loss import MaskLoss
 from cosodkit.registry import register_module
 
 
+@register_module("bce_loss")
+class BCELoss(MaskLoss):
+    """Binary cross-entropy, averaged over each image's pixels."""
+
+    def per_image(self, logits: Tensor, target: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(logits, target, reduction="none").mean(1)
+
+
 @register_module("wbce_loss")
 class WBCELoss(MaskLoss):
-    """Cross-entropy in which an image's object and background weigh the same.
+    """Cross-entropy in which an image's object and background weigh the same: DeepACG Eq. 9.
 
     ``-mean(w T log M + (1 - w)(1 - T) log(1 - M))``, where ``M = sigmoid(logits)`` and ``w`` is the
     share of the image that is background. The paper's minus between the terms is a slip.

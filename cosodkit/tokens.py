@@ -1,0 +1,40 @@
+"""Maps as sequences of positions, (N, P, C), and the layers that work on those."""
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from cosodkit.matmul import linear
+
+
+def to_tokens(features: Tensor) -> Tensor:
+    """(N, C, H, W) -> contiguous (N, P, C); free for channels-last input."""
+    return rearrange(features, "n c h w -> n (h w) c").contiguous()
+
+
+def to_maps(tokens: Tensor, like: Tensor) -> Tensor:
+    """(N, P, C) -> (N, C, H, W), with the height and width of ``like``."""
+    return rearrange(tokens, "n (h w) c -> n c h w", h=like.shape[2])
+
+
+def unit_length(tokens: Tensor) -> Tensor:
+    """Scale each token to length 1. An all-zero token has no direction, and gets no gradient."""
+    length = torch.linalg.vector_norm(tokens, dim=2, keepdim=True)
+    return tokens / length.masked_fill(length == 0, torch.inf)
+
+
+def self_attention(query_key_value: Tensor, heads: int, dropout: float = 0.0) -> Tensor:
+    """Attend within each image: (N, P, 3 C) -> (N, P, C)."""
+    query, key, value = rearrange(
+        query_key_value, "n p (role head c) -> role n head p c", role=3, head=heads
+    )
+    mixed = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
+    return rearrange(mixed, "n head p c -> n p (head c)")
+
+
+class Linear(nn.Linear):
+    """``nn.Linear`` by the faster product of :mod:`cosodkit.matmul`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
