@@ -10,8 +10,12 @@ if TYPE_CHECKING:
     from cosodkit_models.data.loader import group_loader
     from cosodkit_models.description import describe
     from cosodkit_models.evaluation import evaluate
+    from cosodkit_models.kinship import nearest_classes
     from cosodkit_models.network import Network
-    from cosodkit_models.prediction import Predictor, predict
+    from cosodkit_models.outputs.table import presence
+    from cosodkit_models.prediction import demo, predict
+    from cosodkit_models.predictor import Predictor
+    from cosodkit_models.pretrained import list_models
     from cosodkit_models.recipe.loading import list_recipes, load_recipe
     from cosodkit_models.training import train
 
@@ -20,13 +24,17 @@ __all__ = [
     "Network",
     "Predictor",
     "create_model",
+    "demo",
     "describe",
     "evaluate",
     "group_loader",
+    "list_models",
     "list_recipes",
     "load_checkpoint",
     "load_recipe",
+    "nearest_classes",
     "predict",
+    "presence",
     "save_checkpoint",
     "train",
 ]
@@ -35,15 +43,19 @@ __all__ = [
 _MODULE_OF = {
     "GroupDataset": "data.dataset",
     "Network": "network",
-    "Predictor": "prediction",
+    "Predictor": "predictor",
     "create_model": "builder",
+    "demo": "prediction",
     "describe": "description",
     "evaluate": "evaluation",
     "group_loader": "data.loader",
+    "list_models": "pretrained",
     "list_recipes": "recipe.loading",
     "load_checkpoint": "checkpoint",
     "load_recipe": "recipe.loading",
+    "nearest_classes": "kinship",
     "predict": "prediction",
+    "presence": "outputs.table",
     "save_checkpoint": "checkpoint",
     "train": "training",
 }

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -10,6 +11,7 @@ from safetensors.torch import save
 from cosodkit_models.builder import create_model
 from cosodkit_models.files import replacing
 from cosodkit_models.network import Network
+from cosodkit_models.pretrained import find_checkpoint
 from cosodkit_models.recipe.schema import parse_recipe
 
 FORMAT_VERSION = 1
@@ -37,12 +39,12 @@ def save_checkpoint(network: Network, path: str | Path) -> None:
         scratch.write_bytes(save(tensors, {_METADATA_KEY: json.dumps(header)}))
 
 
-def load_checkpoint(path: str | Path) -> Network:
-    """Rebuild a saved network on the CPU, in eval mode."""
-    if not Path(path).is_file():
-        raise FileNotFoundError(
-            f"There is no checkpoint file {path}. Give the model.safetensors that train wrote."
-        )
+def load_checkpoint(path: str | Path, backbone_weights: str | Path | None = None) -> Network:
+    """Rebuild a saved network, or a shipped one by name, on the CPU and in eval mode.
+
+    If the checkpoint leaves out its backbone, that comes from ``backbone_weights`` or from timm.
+    """
+    path = find_checkpoint(path)
     try:
         with safe_open(path, framework="pt") as file:
             metadata, names = file.metadata() or {}, file.keys()
@@ -58,16 +60,17 @@ def load_checkpoint(path: str | Path) -> Network:
             f"{FORMAT_VERSION}. Upgrade cosodkit."
         )
     recipe, expected_hash = parse_recipe(header["recipe"]), header.get("backbone_sha256")
+    source: dict[str, Any] = {"backbone.pretrained": expected_hash is not None}
+    if expected_hash is not None and backbone_weights is not None:
+        source["backbone.weights"] = str(backbone_weights)
     with torch.random.fork_rng(devices=[]):
-        network = create_model(
-            recipe, pretrained_backbone=expected_hash is not None, class_names=header["class_names"]
-        )
+        network = create_model(recipe, overrides=source, class_names=header["class_names"])
     network.recipe = recipe
     if expected_hash is not None:
-        if network.backbone.published_hash != expected_hash:
+        if (network.backbone.published_hash or network.backbone.weights_hash()) != expected_hash:
             raise ValueError(
-                f"{path} was trained on other weights than timm now gives for "
-                f"{recipe.backbone.name}, so its masks would be wrong."
+                f"{path} was trained on other weights than {backbone_weights or 'timm'} now gives "
+                f"for {recipe.backbone.name}, so its masks would be wrong."
             )
         tensors |= network.backbone.model.state_dict(prefix=_TIMM_WEIGHTS)
     try:

@@ -29,6 +29,18 @@ RemoveOption = Annotated[
 DeviceOption = Annotated[
     str | None, typer.Option(help="Such as cpu or cuda:1. The default is CUDA if there is a card.")
 ]
+BackboneOption = Annotated[
+    Path | None, typer.Option(help="A local copy of the backbone's weights, for use offline.")
+]
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("cosodkit-demo"),
+    backbone_weights: BackboneOption = None,
+) -> None:
+    """Run the default model on a bundled group of pictures."""
+    typer.echo(f"Wrote {models.demo(out, backbone_weights=backbone_weights, progress=True)}")
 
 
 @app.command()
@@ -67,14 +79,38 @@ def train(
 def predict(
     images: Annotated[Path, typer.Argument(help="A folder of pictures, or a folder of groups.")],
     out: Annotated[Path, typer.Option(help="The folder for the masks.")],
-    model: Annotated[Path, typer.Option(help="A model.safetensors that train wrote.")],
+    model: Annotated[
+        str, typer.Option(help="default, accurate, or a model.safetensors.")
+    ] = "default",
+    cutouts: Annotated[Path | None, typer.Option(help="A folder for transparent cut-outs.")] = None,
+    sheet: Annotated[Path | None, typer.Option(help="A PNG file for a contact sheet.")] = None,
+    table: Annotated[
+        Path | None,
+        typer.Option(help="A CSV file: how sure is it that a picture holds the object?"),
+    ] = None,
     alone: Annotated[
         bool, typer.Option("--alone", help="Make each picture its own group.")
     ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Also replace files that predict did not write.")
+    ] = False,
     device: DeviceOption = None,
+    backbone_weights: BackboneOption = None,
 ) -> None:
     """Write a mask of the shared object for each picture."""
-    written = models.predict(images, out, model, alone=alone, device=device, progress=True)
+    written = models.predict(
+        images,
+        out,
+        model,
+        cutouts=cutouts,
+        sheet=sheet,
+        table=table,
+        alone=alone,
+        overwrite=overwrite,
+        device=device,
+        backbone_weights=backbone_weights,
+        progress=True,
+    )
     typer.echo(f"Wrote {len(written)} masks to {out}")
 
 
@@ -95,10 +131,11 @@ def evaluate(
 
 @app.command("list")
 def list_names() -> None:
-    """List the shipped recipes and the registered blocks."""
+    """List the shipped models and recipes, and the registered blocks."""
     from cosodkit import list_modules
 
-    for title, names in (("recipes", models.list_recipes()), ("blocks", list_modules())):
+    lists = {"models": models.list_models(), "recipes": models.list_recipes()}
+    for title, names in (lists | {"blocks": list_modules()}).items():
         typer.echo("\n  ".join([f"{title}:", *names]))
 
 

@@ -37,7 +37,7 @@ def read_mask(path: Path) -> Tensor:
     elif Image.getmodebase(image.mode) == "L":
         levels = np.asarray(image if _is_integer(image) else _eight_bit(image).convert("L"))
     else:
-        channels = np.stack(image.convert("RGB").split())
+        channels = np.stack([np.asarray(band) for band in image.convert("RGB").split()])
         levels = channels.max(0)
         if (levels - channels.min(0)).max() > _FAINTEST_COLOR:
             void = (channels == _VOC_VOID).all(0)

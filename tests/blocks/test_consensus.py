@@ -12,7 +12,7 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cosodkit import GAM, GPP, IGP, SCAM, EMDMatching, GWMatching, NonLocalMatching
+from cosodkit import GAM, GPP, IGP, SCAM, EMDMatching, ForegroundCues, GWMatching, NonLocalMatching
 from tests.compare import assert_same
 from tests.reference import deepacg, topicnet
 from tests.reference.transport import gromov_plan
@@ -210,3 +210,53 @@ def test_no_tensor_is_quadratic_in_a_large_group(block):
     with LargestTensor() as largest:
         block(x).square().sum().backward()
     assert x.numel() <= largest.entries < (23 * 196) ** 2 / 4
+
+
+def test_settings_can_be_changed_after_construction():
+    x, layer = features(3, 4, 2, 3), GWMatching()
+    layer.epsilon = 1.0
+    assert_same(layer(x), GWMatching(epsilon=1.0)(x))
+
+
+def test_rank_has_nearly_the_exact_gradient():
+    x = (features(3, 24, 3, 3) * 0.7 ** torch.arange(24.0)[:, None, None]).abs()
+    probe = torch.randn_like(x)
+    exact, reduced = (
+        torch.autograd.grad(GWMatching(0.05, rank=rank)(x), x, probe)[0] for rank in (None, 12)
+    )
+    assert (reduced - exact).norm() < 0.01 * exact.norm()
+
+
+def test_foreground_cues_equal_a_loop_over_pairs_of_images():
+    x, logits = features(3, 5, 4, 6), features(3, 1, 4, 6)
+    unit, weights = x / x.norm(dim=1, keepdim=True), logits.sigmoid()[:, 0] + 1e-4
+    cells = [
+        (slice(row, row + 2), slice(column, column + 3)) for row in (0, 2) for column in (0, 3)
+    ]
+
+    def direction(vector):
+        return vector / vector.norm()
+
+    def cosine(image, vector):
+        return torch.einsum("chw,c->hw", unit[image], direction(vector))
+
+    def pooled(image, cell=(slice(None), slice(None))):
+        return (unit[image] * weights[image])[:, *cell].sum((1, 2))
+
+    cues = ForegroundCues(grid=2)(x, logits)
+    for image in range(3):
+        votes = {other: weights[other].max() for other in range(3) if other != image}
+        shared = sum(vote * direction(pooled(other)) for other, vote in votes.items())
+        support = 0
+        for other, vote in votes.items():
+            scores = [cosine(image, pooled(other, c)) + weights[other][c].max() - 1 for c in cells]
+            support = support + vote / sum(votes.values()) * torch.stack(scores).amax(0)
+        expected = torch.stack([cosine(image, shared), support, cosine(image, pooled(image))])
+        assert_same(cues[image, [0, 1, 9]], expected, [x, logits])
+
+
+def test_foreground_cues_single_out_a_stranger_and_jitter_only_in_training():
+    x, logits = torch.eye(4)[[0, 0, 0, 1], :, None, None], torch.full((4, 1, 1, 1), 9.0)
+    block = ForegroundCues(jitter=0.5)
+    assert_close(block.eval()(x, logits)[:, 0].flatten(), torch.tensor([0.8**0.5] * 3 + [0]))
+    assert (block.train()(x, logits)[:3, 0] < 0.8**0.5).all()

@@ -4,14 +4,22 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from cosodkit import ClassBCELoss, ClassCELoss, ContrastiveLoss, DiceLoss, IoULoss, WBCELoss
+from cosodkit import (
+    BCELoss,
+    ClassBCELoss,
+    ClassCELoss,
+    ContrastiveLoss,
+    DiceLoss,
+    IoULoss,
+    WBCELoss,
+)
 from tests.compare import assert_same, leaf
 from tests.reference import topicnet
 
 MASK = torch.tensor([0.8, 0.4, 0.2, 0.1], dtype=torch.float64).view(1, 1, 2, 2)
 TARGET = torch.tensor([1.0, 0, 0, 0]).view(1, 1, 2, 2)
 SOFT_TARGET = torch.tensor([1.0, 0.5, 0, 0]).view(1, 1, 2, 2)
-MASK_LOSSES = [IoULoss(), IoULoss("minmax"), DiceLoss(), WBCELoss()]
+MASK_LOSSES = [IoULoss(), IoULoss("minmax"), DiceLoss(), BCELoss(), WBCELoss()]
 
 
 @pytest.mark.parametrize(
@@ -22,11 +30,17 @@ MASK_LOSSES = [IoULoss(), IoULoss("minmax"), DiceLoss(), WBCELoss()]
         (DiceLoss(), SOFT_TARGET, 1 - 2.0 / 3.0),
         (WBCELoss(), TARGET, -(0.75 * math.log(0.8) + 0.25 * math.log(0.6 * 0.8 * 0.9)) / 4),
         (WBCELoss(), 0 * TARGET, -0.5 * math.log(0.2 * 0.6 * 0.8 * 0.9) / 4),
+        (BCELoss(), TARGET, -math.log(0.8 * 0.6 * 0.8 * 0.9) / 4),
         (IoULoss(), TARGET.bool(), 1 - 0.8 / 1.7),
     ],
 )
 def test_mask_losses_by_hand(loss, target, expected):
     assert loss(MASK.logit(), target).item() == pytest.approx(expected, abs=1e-12)
+
+
+def test_targets_from_0_to_255_are_refused():
+    with pytest.raises(ValueError, match="from 0 to 255"):
+        IoULoss()(MASK, TARGET * 255)
 
 
 def test_outputs_are_resized_and_added_and_images_summed():

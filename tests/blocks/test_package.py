@@ -5,10 +5,12 @@ from pathlib import Path
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import cosodkit
 from cosodkit import IGP, create_module, list_modules, register_module, registry
 from cosodkit.matmul import matmul
+from cosodkit.tokens import Linear
 from tests.compare import assert_same
 
 IMPORT_EVERYTHING = """
@@ -65,3 +67,16 @@ def test_large_float32_products_equal_torchs(batch, layout):
     (left_base, left), (right_base, right) = operand(200, 250), operand(250, 260)
     expected = (left.double() @ right.double()).float()
     assert_same(matmul(left, right).add_(0), expected, [left_base, right_base], tolerance=1e-5)
+
+
+def test_large_linear_layers_equal_torchs_under_every_transform():
+    layer, (x, tangent) = Linear(256, 256), torch.randn(2, 2, 196, 256)
+    x.requires_grad_()
+    expected = nn.functional.linear(x, layer.weight, layer.bias)
+    assert_same(layer(x), expected, [x, *layer.parameters()], tolerance=1e-4)
+    with torch.no_grad():
+        assert_same(layer(x), expected, tolerance=1e-4)
+        assert_same(torch.func.jvp(layer, (x,), (tangent,))[1], tangent @ layer.weight.T)
+        with FlopCounterMode(display=False) as counter:
+            layer(x)
+    assert counter.get_total_flops() == 2 * x.numel() * 256

@@ -124,3 +124,11 @@ def test_companions_change_a_mask_and_other_groups_do_not(recipe):
     together = model(images, [3, 2])
     assert_close(together[:3], model(images[:3]), rtol=1e-9, atol=1e-9)
     assert not torch.allclose(together[0], model(images[[0, 3, 4]])[0], rtol=0, atol=1e-7)
+
+
+def test_a_weights_file_of_another_network_is_refused(tmp_path):
+    state = timm.create_model("test_resnet").state_dict()
+    path = tmp_path / "weights.safetensors"
+    save_file({name: each for name, each in state.items() if "layer4" not in name}, path)
+    with pytest.raises(ValueError, match="does not hold timm's weights for test_resnet"):
+        backbone("test_resnet", weights=str(path))

@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 import sys
@@ -7,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from cosodkit_models import Predictor, evaluate, load_checkpoint, predict, train
+from cosodkit_models import Predictor, evaluate, load_checkpoint, predict, presence, train
 from cosodkit_models.cli import main
 from cosodkit_models.files import replacing
 from tests.pictures import TINY
@@ -100,7 +101,7 @@ def test_pictures_are_never_overwritten(data_folder, model, tmp_path):
     images = shutil.copytree(data_folder / "images", tmp_path / "images")
     (tmp_path / "link").symlink_to(images)
     for source, out in [(images, images), (images, tmp_path / "link"), (images / "red",) * 2]:
-        with pytest.raises(ValueError, match="Write the masks elsewhere"):
+        with pytest.raises(ValueError, match="Write it elsewhere"):
             predict(source, out, model)
     assert (images / "red/0.png").read_bytes() == (data_folder / "images/red/0.png").read_bytes()
 
@@ -118,3 +119,48 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
         scratch.write_text("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_only_predicts_own_files_are_replaced_unasked(data_folder, model, tmp_path):
+    masks, images = (
+        shutil.copytree(data_folder / "masks", tmp_path / "masks"),
+        data_folder / "images",
+    )
+    (tmp_path / "mine.csv").write_text("my,data")
+    with pytest.raises(ValueError, match=r"0.png was not written by predict"):
+        predict(images, masks, model)
+    with pytest.raises(ValueError, match=r"mine.csv was not written by predict"):
+        predict(images, tmp_path / "out", model, table=tmp_path / "mine.csv")
+    with pytest.raises(ValueError, match="written twice"):
+        predict(images, tmp_path / "out", model, cutouts=tmp_path / "out")
+    with pytest.raises(ValueError, match="Write it elsewhere"):
+        predict(images / "red", images / "red" / "masks", model)
+    assert (masks / "red/0.png").read_bytes() == (data_folder / "masks/red/0.png").read_bytes()
+    predict(images, masks, model, table=tmp_path / "mine.csv", overwrite=True)
+    assert len(predict(images, masks, model, table=tmp_path / "mine.csv")) == 12
+
+
+def test_cutouts_sheet_and_table(command, data_folder, model, tmp_path):
+    images = shutil.copytree(data_folder / "images/green", tmp_path / "images")
+    (images / "0.png").rename(images / "=1+é.png")
+    outputs = {"out": "masks", "cutouts": "cut", "sheet": "sheet.png", "table": "table.csv"}
+    words = [word for key, name in outputs.items() for word in (f"--{key}", tmp_path / name)]
+    assert command("predict", images, "--model", model, *words)[0] == 0
+    mask, cutout, picture = (
+        np.asarray(Image.open(tmp_path / folder / "1.png")) for folder in ("masks", "cut", "images")
+    )
+    assert np.array_equal(cutout[..., 3], mask)
+    assert np.array_equal(cutout[..., :3], picture * (mask[..., None] > 0))
+    assert Image.open(tmp_path / "sheet.png").size == (3 * 262 + 6, 286)
+    rows = list(csv.DictReader((tmp_path / "table.csv").read_text("utf-8-sig").splitlines()))
+    assert [row["picture"] for row in rows] == ["1.png", "2.png", "./=1+é.png"]
+    assert float(rows[0]["area"]) == pytest.approx((mask > 127).mean(), abs=1e-3)
+    assert float(rows[0]["presence"]) == pytest.approx(mask.max() / 255, abs=0.05)
+
+
+def test_presence_ignores_a_speck_and_not_a_small_object():
+    mask = np.zeros((200, 200), np.float32)
+    mask[0, 0] = 1
+    assert presence(mask) == pytest.approx(1 / 80)
+    mask[:10, :10] = 1
+    assert presence(mask) == 1

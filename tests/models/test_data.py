@@ -154,3 +154,17 @@ def test_a_batch_depends_only_on_the_seed_and_the_step(data_folder):
     assert not torch.equal(first[0].images, first[1].images)
     other_seed = batches(data_folder, settings | {"train.seed": 1}, workers=0)
     assert not torch.equal(first[0].images, other_seed[0].images)
+
+
+def test_a_voc_border_is_not_object_and_unclear_levels_are_refused(tmp_path):
+    voc = Image.fromarray(np.array([[0, 1, 2, 3]], np.uint8))
+    with pytest.raises(ValueError, match=r"labels.png has several dim levels, up to 3"):
+        read_mask(saved(voc, tmp_path / "labels.png"))
+    voc.putpalette([0, 0, 0, 128, 0, 0, 64, 0, 0, 224, 224, 192])
+    assert read_mask(saved(voc, tmp_path / "voc.png")).tolist() == [[False, True, True, False]]
+
+
+def test_a_cutout_counts_by_its_alpha(tmp_path):
+    path = saved(Image.merge("RGBA", (*PICTURE.split(), MASK)), tmp_path / "cutout.png")
+    assert np.array_equal(read_mask(path), SHAPE)
+    assert np.array_equal(read_prediction(path, SHAPE.shape), MASK)

@@ -108,6 +108,17 @@ def test_overrides_aliases_and_removals():
     assert model(torch.rand(2, 3, 9, 9)).shape == (2, 1, 9, 9)
 
 
+def test_a_step_whose_reader_is_removed_and_an_inherited_option_are_no_mistakes(tmp_path):
+    child = """
+    extends = "deepacg"
+    steps.mask2 = { block = "mask_head", inputs = ["decoder.coarse"] }
+    losses.extra = { block = "iou_loss", inputs = ["mask2", "target"] }
+    train.schedule.name = "cosine"
+    """
+    recipe = load_recipe(write(tmp_path, "child.toml", child), remove=["losses.extra"])
+    assert "mask2" not in tiny(recipe).steps
+
+
 def test_num_classes_follows_the_class_names():
     assert tiny("deepacg").steps.scam.classifier.out_features == 78
     assert tiny("deepacg", class_names="abc").steps.scam.classifier.out_features == 3
@@ -150,6 +161,8 @@ def test_a_users_block_gets_its_widths(monkeypatch):
         ("losses.iou.wieght=2", "Did you mean 'weight'"),
         ("losses.iou.weight=-1", "weight = -1"),
         ("losses.iou.form=minimax", "losses.iou.form: Input should be 'product' or 'minmax'"),
+        ('losses.iou.inputs=["target", "mask"]', "give the logits first"),
+        ("train.optimizer.momentum=0.5", "momentum does nothing for 'adam'"),
         ("output=msk", "Did you mean 'mask'"),
         ("train.stpes=3", "train: Unknown key 'stpes'. Did you mean 'steps'"),
         ("trian.steps=3", "Did you mean 'train'"),

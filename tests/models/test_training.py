@@ -4,6 +4,7 @@ import json
 import pytest
 import timm
 import torch
+from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
@@ -155,3 +156,25 @@ def test_unusable_checkpoints_are_named(tmp_path):
     tensors.popitem()
     save_file(tensors, path, {"cosodkit": json.dumps(header)})
     check("do not fit its recipe")
+
+
+def test_without_a_network_a_local_backbone_file_serves(published, tmp_path, monkeypatch):
+    settings = TINY | {"backbone.train": "none", "backbone.name": "test_vit"}
+    model = create_model("default", None, True, overrides=settings)
+    save_checkpoint(model, tmp_path / "model.safetensors")
+    save_file(timm.create_model("test_vit", True).state_dict(), tmp_path / "vit.safetensors")
+    monkeypatch.undo()
+
+    def offline(*_, **__):
+        raise LocalEntryNotFoundError("offline")
+
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", offline)
+    with pytest.raises(OSError, match=r"huggingface.co/timm/test_vit.*--backbone-weights FILE"):
+        load_checkpoint(tmp_path / "model.safetensors")
+    loaded = load_checkpoint(tmp_path / "model.safetensors", tmp_path / "vit.safetensors")
+    assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_recipe_whose_output_no_loss_reaches_is_refused(data_folder, tmp_path):
+    with pytest.raises(ValueError, match="No loss depends on the output"):
+        train("deepacg", data_folder, tmp_path, TINY, ["losses.iou", "losses.wbce"])

@@ -23,6 +23,7 @@ COST, C1, C2 = torch.ones(2, 3), torch.eye(2), torch.eye(3)
         (lambda: sinkhorn(COST, b=torch.ones(2) / 2), r"b has shape \(2,\).*\(..., 3\)"),
         (lambda: sinkhorn(COST, epsilon=0), "epsilon=0"),
         (lambda: sinkhorn(COST, epsilon=math.nan), "epsilon=nan"),
+        (lambda: sinkhorn(COST, epsilon=torch.tensor(0.1)), "plain number"),
         (lambda: sinkhorn(COST, steps=0), "steps=0"),
         (lambda: sinkhorn(COST, tolerance=-1), "tolerance=-1"),
         (lambda: gromov_wasserstein(C1.int(), C2), "c1 has dtype torch.int32"),

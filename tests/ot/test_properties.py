@@ -242,3 +242,23 @@ def test_inputs_are_not_changed():
     for solve in SOLVERS.values():
         solve(*inputs)
     assert_close(inputs, copies, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("filler", [1e6, math.inf])
+def test_padding_may_hold_anything(filler):
+    c1, c2 = torch.rand(4, 4), torch.rand(5, 5)
+    padded = [torch.nn.functional.pad(c, (0, 1, 0, 1), value=filler) for c in (c1, c2)]
+    a, b = torch.tensor([0.25] * 4 + [0]), torch.tensor([0.2] * 5 + [0])
+    result, expected = gromov_wasserstein(*padded, a, b), gromov_wasserstein(c1, c2)
+    assert_close(result.plan[:4, :5], expected.plan)
+    assert_close(result.value, expected.value)
+
+
+def test_an_offset_that_both_structures_share_changes_nothing_in_float32():
+    c1, c2 = ((torch.cdist(x, x) * 64).round() / 64 for x in (torch.rand(20, 3), torch.rand(25, 3)))
+    assert_close(gromov_wasserstein(c1 + 1000, c2 + 1000), gromov_wasserstein(c1, c2))
+
+
+def test_second_derivatives_are_refused_rather_than_wrong():
+    with pytest.raises(NotImplementedError, match="first derivatives only"):
+        torch.autograd.functional.hessian(lambda cost: sinkhorn(cost).value, torch.rand(3, 3))
