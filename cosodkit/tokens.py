@@ -18,10 +18,16 @@ def to_maps(tokens: Tensor, like: Tensor) -> Tensor:
     return rearrange(tokens, "n (h w) c -> n c h w", h=like.shape[2])
 
 
+def directions_and_lengths(tokens: Tensor) -> tuple[Tensor, Tensor]:
+    """Split tokens into unit vectors and lengths. A zero token stays as it is, with "length" 1."""
+    lengths = torch.linalg.vector_norm(tokens, dim=2, keepdim=True)
+    lengths = lengths.masked_fill(lengths == 0, 1.0)
+    return tokens / lengths, lengths
+
+
 def unit_length(tokens: Tensor) -> Tensor:
-    """Scale each token to length 1. An all-zero token has no direction, and gets no gradient."""
-    length = torch.linalg.vector_norm(tokens, dim=2, keepdim=True)
-    return tokens / length.masked_fill(length == 0, torch.inf)
+    """Scale each token to length 1, with a bounded gradient at zero."""
+    return directions_and_lengths(tokens)[0]
 
 
 def self_attention(query_key_value: Tensor, heads: int, dropout: float = 0.0) -> Tensor:

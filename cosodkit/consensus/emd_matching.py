@@ -1,20 +1,17 @@
 """Earth mover's matching, an ablation of DeepACG (Zhang et al., CVPR 2021), Table 2."""
 
-from collections.abc import Iterator
-
 from torch import Tensor
 
 from cosodkit.checks import check_counts, check_positive
 from cosodkit.consensus.matching import (
     Pairing,
+    Planner,
     TransportMatching,
     cosine_cost,
-    pairings,
 )
 from cosodkit.ot.linear import sinkhorn_plan
 from cosodkit.ot.stopping import check_tolerance
 from cosodkit.registry import register_module
-from cosodkit.tokens import unit_length
 
 
 @register_module("emd_matching")
@@ -35,9 +32,10 @@ class EMDMatching(TransportMatching):
     def extra_repr(self) -> str:
         return f"epsilon={self.epsilon}, steps={self.steps}, tolerance={self.tolerance}"
 
-    def _solve(self, tokens: Tensor, sizes: list[int]) -> Iterator[tuple[Pairing, Tensor]]:
-        unit = unit_length(tokens)
-        for pairing in pairings(tokens, sizes):
+    def _planner(self, unit: Tensor, sizes: list[int]) -> Planner:
+        def plan(pairing: Pairing) -> Tensor:
+            cost = cosine_cost(pairing.targets(unit), pairing.sources(unit))
             a, b = pairing.uniform_weights(unit)
-            cost = cosine_cost(pairing, unit)
-            yield pairing, sinkhorn_plan(cost, a, b, self.epsilon, self.steps, self.tolerance)
+            return sinkhorn_plan(cost, a, b, self.epsilon, self.steps, self.tolerance)
+
+        return plan

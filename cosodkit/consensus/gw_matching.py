@@ -1,23 +1,20 @@
 """Gromov-Wasserstein matching, from DeepACG (Zhang et al., CVPR 2021), section 3.1."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 from cosodkit.checks import check_counts
 from cosodkit.consensus.matching import (
     Pairing,
+    Planner,
     TransportMatching,
     cosine_cost,
-    pairings,
 )
 from cosodkit.groups import split_groups
 from cosodkit.ot.geometry import Geometry
 from cosodkit.ot.gromov_solver import GromovSolver
 from cosodkit.ot.subspace import principal_coordinates
 from cosodkit.registry import register_module
-from cosodkit.tokens import unit_length
 
 
 @register_module("gw_matching")
@@ -74,15 +71,17 @@ class GWMatching(TransportMatching):
             semi_relaxed=self.semi_relaxed,
         )
 
-    def _solve(self, tokens: Tensor, sizes: list[int]) -> Iterator[tuple[Pairing, Tensor]]:
-        points = unit = unit_length(tokens)
+    def _planner(self, unit: Tensor, sizes: list[int]) -> Planner:
+        solver, points = self._solver(), unit
         if self.rank is not None and self.rank < unit.shape[2]:
             groups = split_groups(unit, sizes)
             points = torch.cat([principal_coordinates(group, self.rank) for group in groups])
-        for pairing in pairings(tokens, sizes):
-            yield pairing, self._plan(pairing, points, unit)
 
-    def _plan(self, pairing: Pairing, points: Tensor, unit: Tensor) -> Tensor:
-        cost = cosine_cost(pairing, unit) if self.alpha < 1 else None
-        geometry = Geometry.of_features(pairing.targets(points), pairing.sources(points))
-        return self._solver().plan(geometry, cost, *pairing.uniform_weights(unit))
+        def plan(pairing: Pairing) -> Tensor:
+            cost = None
+            if self.alpha < 1:
+                cost = cosine_cost(pairing.targets(unit), pairing.sources(unit))
+            geometry = Geometry.of_features(pairing.targets(points), pairing.sources(points))
+            return solver.plan(geometry, cost, *pairing.uniform_weights(unit))
+
+        return plan

@@ -1,8 +1,8 @@
 """What the matching layers share: each image in turn is the target, and its group the source."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +12,7 @@ from cosodkit.groups import GroupSizes, companions, resolve_group_sizes
 from cosodkit.matmul import matmul
 from cosodkit.ot.batch import problems_per_chunk
 from cosodkit.precision import widen, without_autocast
-from cosodkit.tokens import to_maps, to_tokens
+from cosodkit.tokens import directions_and_lengths, to_maps, to_tokens
 
 
 class Pairing(NamedTuple):
@@ -45,9 +45,12 @@ def pairings(tokens: Tensor, sizes: list[int]) -> Iterator[Pairing]:
             yield Pairing(chunk[:, 0], chunk[:, 1:])
 
 
-def cosine_cost(pairing: Pairing, unit: Tensor) -> Tensor:
+def cosine_cost(target: Tensor, source: Tensor) -> Tensor:
     """Return ``2 - 2 X S^T``, the squared distance between unit tokens."""
-    return matmul(-2 * pairing.targets(unit), pairing.sources(unit).mT).add_(2)
+    return matmul(-2 * target, source.mT).add_(2)
+
+
+Planner: TypeAlias = Callable[[Pairing], Tensor]
 
 
 class TransportMatching(nn.Module):
@@ -55,14 +58,8 @@ class TransportMatching(nn.Module):
 
     def forward(self, features: Tensor, group_sizes: GroupSizes = None) -> Tensor:
         """(N, C, H, W) -> same shape."""
-        tokens, sizes = self._prepare(features, group_sizes)
-        with without_autocast(tokens.device):
-            matched = [
-                matmul(plan, pairing.sources(tokens))
-                for pairing, plan in self._solve(tokens, sizes)
-            ]
-        # Rows of a plan sum to exactly 1/n.
-        return to_maps(torch.cat(matched).mul_(tokens.shape[1]), features).to(features.dtype)
+        matched = torch.cat(self._solve(features, group_sizes, _carry_over))
+        return to_maps(matched, features).to(features.dtype)
 
     def plans(self, features: Tensor, group_sizes: GroupSizes = None) -> list[Tensor]:
         """Return each image's plan, (H W, K H W), of mass 1.
@@ -70,14 +67,28 @@ class TransportMatching(nn.Module):
         Rows are the image's positions, row by row. Columns are those of the K other images of
         its group, in batch order.
         """
-        tokens, sizes = self._prepare(features, group_sizes)
-        with without_autocast(tokens.device):
-            return [plan for _, chunk in self._solve(tokens, sizes) for plan in chunk]
+        chunks = self._solve(features, group_sizes, lambda plan, *_: plan)
+        return [plan.clone() for chunk in chunks for plan in chunk]
 
-    def _prepare(self, features: Tensor, group_sizes: GroupSizes) -> tuple[Tensor, list[int]]:
+    def _solve(
+        self, features: Tensor, group_sizes: GroupSizes, use: Callable[..., Tensor]
+    ) -> list[Tensor]:
+        """Return ``use(plan, unit sources, their lengths)`` for each chunk; no plan outlives it."""
         check_maps(features)
-        return widen(to_tokens(features)), resolve_group_sizes(group_sizes, len(features))
+        sizes = resolve_group_sizes(group_sizes, len(features))
+        unit, lengths = directions_and_lengths(widen(to_tokens(features)))
+        with without_autocast(features.device):
+            planner = self._planner(unit, sizes)
+            return [
+                use(planner(pairing), pairing.sources(unit), pairing.sources(lengths))
+                for pairing in pairings(unit, sizes)
+            ]
 
-    def _solve(self, tokens: Tensor, sizes: list[int]) -> Iterator[tuple[Pairing, Tensor]]:
-        """Yield each of ``pairings(tokens, sizes)`` with its plans."""
+    def _planner(self, unit: Tensor, sizes: list[int]) -> Planner:
+        """Return the function that gives a chunk's plans, for these unit-length tokens."""
         raise NotImplementedError
+
+
+def _carry_over(plan: Tensor, unit_sources: Tensor, lengths: Tensor) -> Tensor:
+    """Return ``P S`` with rows of ``P`` scaled to sum to 1; they sum to exactly 1/n."""
+    return matmul(plan * (plan.shape[1] * lengths.mT), unit_sources)

@@ -12,7 +12,7 @@ from cosodkit.checks import check_floating
 from cosodkit.precision import without_autocast
 
 # On a CPU a chunk's kernels should stay in cache; on a GPU only memory limits them.
-_CPU_CHUNK_ENTRIES = 2**20
+_CPU_CHUNK_ENTRIES = 2**19
 _GPU_CHUNK_ENTRIES = 2**26
 
 
@@ -29,7 +29,10 @@ class Transport(NamedTuple):
 
 def problems_per_chunk(entries: int, device: torch.device) -> int:
     """Return how many problems, each with so many plan entries, to solve together."""
-    return max(1, (_CPU_CHUNK_ENTRIES if device.type == "cpu" else _GPU_CHUNK_ENTRIES) // entries)
+    if device.type != "cpu":
+        return max(_GPU_CHUNK_ENTRIES // entries, 1)
+    # Threads share out whole problems, so an even number keeps them equally busy.
+    return max(_CPU_CHUNK_ENTRIES // entries // 2 * 2, 1)
 
 
 def check_matrices(matrices: Tensor, name: str, shape: str) -> None:

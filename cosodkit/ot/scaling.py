@@ -10,6 +10,7 @@ faster than ``exp`` on a CPU.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +24,7 @@ from cosodkit.precision import without_autocast
 _ROWS, _COLUMNS = 0, 1
 _LOG2_E = math.log2(math.e)
 _MOST_UNCHECKED_HALF_STEPS = 64
+_LEAST_ENTRIES_TO_SPLIT = 2**18
 
 
 def scale_to_marginals(
@@ -34,7 +36,7 @@ def scale_to_marginals(
     potential reached. Points of weight zero are left out, and get no gradient.
     Shapes: ``matrix`` (B, n, m), ``potential`` and ``a`` (B, n), ``b`` (B, m).
     """
-    return _Scaling.apply(matrix, factor, potential, a, b, steps)
+    return _Scaling.apply(matrix.contiguous(), factor, potential, a, b, steps)
 
 
 def smallest_entry(dtype: torch.dtype) -> float:
@@ -81,6 +83,21 @@ def _kernel(
     return kernel if side == _COLUMNS else kernel.mT, shift
 
 
+def _summing(kernel: Tensor) -> tuple[Callable[[Tensor], Tensor], ...]:
+    """Return the maps ``v -> K v`` and ``u -> K^T u``, indexed by the side that they give."""
+    batch, n, m = kernel.shape
+    parts = math.gcd(n, torch.get_num_threads()) if kernel.is_cpu else 1
+    if batch > 1 or parts == 1 or n * m < _LEAST_ENTRIES_TO_SPLIT:
+        transposed = kernel.mT
+        return (lambda v: torch.bmm(v, transposed)), (lambda u: torch.bmm(u, kernel))
+    # One matrix-vector product gets one thread, but a batch of bands gets them all.
+    bands = kernel.view(parts, n // parts, m)
+    return (
+        lambda v: torch.bmm(v.expand(parts, 1, m), bands.mT).view(1, 1, n),
+        lambda u: torch.bmm(u.view(parts, 1, -1), bands).sum(0, keepdim=True),
+    )
+
+
 def _extend(
     stretch: _Stretch, kernel: Tensor, weights: tuple[Tensor, Tensor], wanted: int, burst: int
 ) -> None:
@@ -88,13 +105,13 @@ def _extend(
 
     Scalings are checked once for each ``burst``, since a check costs more than a half-step.
     """
-    scalings, facing = stretch.scalings, (kernel.mT, kernel)
+    scalings, sums = stretch.scalings, _summing(kernel)
     limit = _largest_scaling(kernel.dtype)
     while len(scalings) <= wanted:
         checked = len(scalings)
         for index in range(checked, min(checked + burst, wanted + 1)):
             side = stretch.side_of(index)
-            scalings.append(weights[side] / torch.bmm(scalings[-1], facing[side]))
+            scalings.append(weights[side] / sums[side](scalings[-1]))
         if float(torch.cat(scalings[checked:], dim=2).amax()) <= limit:
             continue
         # A problem that holds NaN is past saving, and must not hold up its batch-mates.
@@ -176,15 +193,27 @@ class _ReverseSweep:
 
     def undo(self, stretch: _Stretch, kernel: Tensor) -> Tensor:
         """Step back through a stretch; the logits' gradient is ``-kernel`` times the result."""
-        scalings, facing = stretch.scalings, (kernel, kernel.mT)
-        factors: tuple[list[Tensor], list[Tensor]] = ([], [])
-        for index in range(len(scalings) - 1, 0, -1):
-            side = stretch.side_of(index)
+        sums, taken = _summing(kernel), len(stretch.scalings) - 1
+        sides = [stretch.side_of(index) for index in range(taken + 1)]
+        # Each side's scalings as one array, (B, count, size), so the loop does only what it must.
+        scalings = [torch.cat(stretch.scalings[sides.index(side) :: 2], dim=1) for side in (0, 1)]
+        pulls = [each * inverse for each, inverse in zip(scalings, self.inverses, strict=True)]
+        pull_rows = [each.split(1, dim=1) for each in pulls]
+        grads: tuple[list[Tensor], list[Tensor]] = ([], [])
+        negated = [(-each).split(1, dim=1) for each in scalings]
+        for index in range(taken, 0, -1):
+            side = sides[index]
             if side == _COLUMNS and self.direct_column_grad is not None:
                 self.grad, self.direct_column_grad = self.grad + self.direct_column_grad, None
-            self.log_weight_grads[side] += self.grad
-            pulled = self.grad * self.inverses[side] * scalings[index]
-            factors[side].append(pulled)
-            factors[1 - side].append(scalings[index - 1])
-            self.grad = -torch.bmm(pulled, facing[side]) * scalings[index - 1]
+            grads[side].append(self.grad)
+            pulled = self.grad * pull_rows[side][index // 2]
+            self.grad = sums[1 - side](pulled).mul_(negated[1 - side][(index - 1) // 2])
+
+        factors: tuple[list[Tensor], list[Tensor]] = ([], [])
+        for side in (_ROWS, _COLUMNS):
+            if count := len(grads[side]):
+                history = torch.cat(grads[side][::-1], dim=1)
+                self.log_weight_grads[side] += history.sum(1, keepdim=True)
+                factors[side].append(history * pulls[side][:, -count:])
+                factors[1 - side].append(scalings[1 - side][:, :count])
         return matmul(torch.cat(factors[_ROWS], dim=1).mT, torch.cat(factors[_COLUMNS], dim=1))

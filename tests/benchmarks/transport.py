@@ -14,7 +14,7 @@ from tests.benchmarks import features
 from tests.benchmarks.measure import Case, Peer, arguments, report
 from tests.reference.deepacg import match, matching_problems
 
-RANK = 96
+RANK = 64
 
 
 def pot_gromov(c1, c2, epsilon):
@@ -71,7 +71,8 @@ def matching(name, x, groups=1, epsilon=0.05, rank=None, **expectations):
         Peer("loop", partial(matching_by_loop, group_size=size, epsilon=epsilon), ours(0)),
         Peer("batch", partial(matching_by_batch, group_size=size, epsilon=epsilon), ours(1)),
     ]
-    return Case(f"GWMatching, {name}", [x], peers, **expectations)
+    # The batched call is the slower and larger peer in every exact case of these sizes.
+    return Case(f"GWMatching, {name}", [x], peers[:1] if rank else peers, **expectations)
 
 
 def dense(name, count, points, **expectations):
