@@ -41,7 +41,9 @@ def pairings(tokens: Tensor, sizes: list[int]) -> Iterator[Pairing]:
     """Cover the batch in order, with chunks of targets that have equally many sources."""
     for others, run in groupby(companions(sizes), key=lambda pair: len(pair[1])):
         rows = torch.tensor([[image, *rest] for image, rest in run], device=tokens.device)
-        for chunk in rows.split(problems_per_chunk(others * tokens.shape[1] ** 2, tokens.device)):
+        _, positions, channels = tokens.shape
+        plan_and_sources = others * positions * (positions + channels)
+        for chunk in rows.split(problems_per_chunk(plan_and_sources, tokens.device)):
             yield Pairing(chunk[:, 0], chunk[:, 1:])
 
 

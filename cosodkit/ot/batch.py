@@ -12,8 +12,8 @@ from cosodkit.checks import check_floating
 from cosodkit.precision import without_autocast
 
 # On a CPU a chunk's kernels should stay in cache; on a GPU only memory limits them.
-_CPU_CHUNK_ENTRIES = 2**19
-_GPU_CHUNK_ENTRIES = 2**26
+_CPU_CHUNK_ENTRIES = 2**21
+_GPU_CHUNK_ENTRIES = 2**27
 
 
 class Transport(NamedTuple):
@@ -28,7 +28,7 @@ class Transport(NamedTuple):
 
 
 def problems_per_chunk(entries: int, device: torch.device) -> int:
-    """Return how many problems, each with so many plan entries, to solve together."""
+    """Return how many problems, each holding so many numbers, to solve together."""
     if device.type != "cpu":
         return max(_GPU_CHUNK_ENTRIES // entries, 1)
     # Threads share out whole problems, so an even number keeps them equally busy.
@@ -78,8 +78,7 @@ def solve_batch(
     flat = [flat_a, flat_b, *(flatten(matrix, 2) for matrix in matrices.values())]
     chunk = problems_per_chunk(math.prod(size), device)
     with without_autocast(device):
-        parts = [solve(*part) for part in zip(*(each.split(chunk) for each in flat), strict=True)]
-    plan, value = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
+        plan, value = _solve_in_chunks(solve, flat, chunk)
     error = marginal_error(plan, flat_a, None if semi_relaxed else flat_b)
     return Transport(plan.reshape(*batch, *size), value.reshape(batch), error.reshape(batch))
 
@@ -92,10 +91,29 @@ def marginal_error(plan: Tensor, a: Tensor, b: Tensor | None) -> Tensor:
 
 def transport_cost(plan: Tensor, cost: Tensor) -> Tensor:
     """Return ``<plan, cost>``. A pair forbidden by an infinite cost carries no mass, and adds 0."""
-    total = (plan * cost).sum((1, 2))
+    # Row by row: no matrix of products is held, and no single sum is long enough to drift.
+    rows, m = plan.shape[0] * plan.shape[1], plan.shape[2]
+    total = torch.bmm(plan.reshape(rows, 1, m), cost.reshape(rows, m, 1)).view(len(plan), -1).sum(1)
     if total.isfinite().all():
         return total
     return (plan * cost.masked_fill(cost == math.inf, 0.0)).sum((1, 2))
+
+
+def _solve_in_chunks(
+    solve: Callable[..., tuple[Tensor, Tensor]], flat: list[Tensor], chunk: int
+) -> tuple[Tensor, Tensor]:
+    a, b, *_ = flat
+    if len(a) <= chunk:
+        return solve(*flat)
+    parts = zip(*(each.split(chunk) for each in flat), strict=True)
+    if torch.is_grad_enabled() and any(each.requires_grad for each in flat):
+        plans, values = zip(*(solve(*part) for part in parts), strict=True)
+        return torch.cat(plans), torch.cat(values)
+    # With no graph to keep the chunks alive, filling the result in place halves the peak memory.
+    plan, value = a.new_empty(*a.shape, b.shape[1]), a.new_empty(len(a))
+    for start, part in zip(range(0, len(a), chunk), parts, strict=True):
+        plan[start : start + chunk], value[start : start + chunk] = solve(*part)
+    return plan, value
 
 
 def _batch_shape(matrices: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> torch.Size:

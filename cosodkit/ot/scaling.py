@@ -10,7 +10,7 @@ faster than ``exp`` on a CPU.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -112,7 +112,8 @@ def _extend(
         for index in range(checked, min(checked + burst, wanted + 1)):
             side = stretch.side_of(index)
             scalings.append(weights[side] / sums[side](scalings[-1]))
-        if float(torch.cat(scalings[checked:], dim=2).amax()) <= limit:
+        by_side = (scalings[checked::2], scalings[checked + 1 :: 2])
+        if all(float(torch.cat(side).amax()) <= limit for side in by_side if side):
             continue
         # A problem that holds NaN is past saving, and must not hold up its batch-mates.
         hopeless = ~stretch.shift.sum(2).isfinite()
@@ -138,7 +139,8 @@ class _Scaling(torch.autograd.Function):
             kernel, shift = _kernel(matrix, factor, side, absorbed)
             stretch = _Stretch(side, absorbed, shift, [torch.ones_like(absorbed)])
             _extend(stretch, kernel, weights, remaining, burst)
-            stretches.append(stretch)
+            if any(ctx.needs_input_grad):
+                stretches.append(stretch)
             taken = len(stretch.scalings) - 1
             remaining -= taken
             if remaining == 0:
@@ -146,11 +148,13 @@ class _Scaling(torch.autograd.Function):
             last_side = stretch.side_of(taken)
             side, absorbed = 1 - last_side, stretch.potential(last_side)
             burst = min(2 * taken + 6, _MOST_UNCHECKED_HALF_STEPS)
+            del kernel
 
         plan = F.threshold(kernel, 2 * smallest_entry(kernel.dtype), 0.0, inplace=True)
         plan.mul_((stretch.latest(_ROWS) * mass).mT).mul_(stretch.latest(_COLUMNS))
         reached = stretch.potential(_ROWS).div_(_LOG2_E).masked_fill_(padding, 0.0)
-        ctx.save_for_backward(matrix, plan)
+        # The plan stands in for the last kernel, so most calls need not keep the matrix.
+        ctx.save_for_backward(plan, matrix if len(stretches) > 1 else None)
         ctx.factor, ctx.stretches, ctx.weights, ctx.mass = factor, stretches, weights, mass
         return plan, reached[:, 0]
 
@@ -160,22 +164,31 @@ class _Scaling(torch.autograd.Function):
             raise NotImplementedError(
                 "Transport plans have first derivatives only, so create_graph=True cannot be used."
             )
-        matrix, plan = ctx.saved_tensors
-        inverses = [torch.where(side > 0, 1 / side, 0.0) for side in ctx.weights]
-        matrix_grad = plan_grad * plan
-        row_grad = matrix_grad.sum(2) + potential_grad * (ctx.weights[_ROWS][:, 0] > 0)
-        sweep = _ReverseSweep(row_grad[:, None], matrix_grad.sum(1, keepdim=True), inverses)
-        with without_autocast(matrix.device):
-            for stretch in reversed(ctx.stretches):
+        plan, matrix = ctx.saved_tensors
+        *earlier, last = ctx.stretches
+        inverses = [_reciprocal(side) for side in ctx.weights]
+        weighted = plan_grad * plan
+        row_grad = weighted.sum(2) + potential_grad * (ctx.weights[_ROWS][:, 0] > 0)
+        sweep = _ReverseSweep(row_grad[:, None], weighted.sum(1, keepdim=True), inverses)
+        del weighted
+        with without_autocast(plan.device):
+            in_plan = last.latest(_ROWS) * ctx.mass, last.latest(_COLUMNS)
+            matrix_grad = sweep.undo(last, plan, ctx.factor, in_plan)
+            matrix_grad.add_(plan_grad, alpha=ctx.factor).mul_(plan)
+            for stretch in reversed(earlier):
                 kernel, _ = _kernel(
                     matrix, ctx.factor, stretch.first_side, stretch.absorbed, stretch.shift
                 )
-                matrix_grad.addcmul_(kernel, sweep.undo(stretch, kernel), value=-1)
+                matrix_grad.addcmul_(kernel, sweep.undo(stretch, kernel, ctx.factor))
         a_grad, b_grad = (
             (total * inverse / ctx.mass)[:, 0]
             for total, inverse in zip(sweep.log_weight_grads, inverses, strict=True)
         )
-        return matrix_grad.mul_(ctx.factor), None, sweep.grad[:, 0], a_grad, b_grad, None
+        return matrix_grad, None, sweep.grad[:, 0], a_grad, b_grad, None
+
+
+def _reciprocal(values: Tensor) -> Tensor:
+    return torch.where(values > 0, 1 / values, 0.0)
 
 
 class _ReverseSweep:
@@ -191,29 +204,37 @@ class _ReverseSweep:
         self.inverses = inverses
         self.log_weight_grads = [torch.zeros_like(row_grad), torch.zeros_like(column_grad)]
 
-    def undo(self, stretch: _Stretch, kernel: Tensor) -> Tensor:
-        """Step back through a stretch; the logits' gradient is ``-kernel`` times the result."""
+    def undo(
+        self, stretch: _Stretch, kernel: Tensor, factor: float, in_kernel: Sequence[Tensor] = ()
+    ) -> Tensor:
+        """Step back through a stretch; the matrix's gradient is ``kernel`` times the result.
+
+        ``in_kernel`` gives the row and column scalings that ``kernel`` already holds, if any.
+        """
         sums, taken = _summing(kernel), len(stretch.scalings) - 1
         sides = [stretch.side_of(index) for index in range(taken + 1)]
-        # Each side's scalings as one array, (B, count, size), so the loop does only what it must.
-        scalings = [torch.cat(stretch.scalings[sides.index(side) :: 2], dim=1) for side in (0, 1)]
+        # Each side's scalings as one array, (count, B, 1, size), so that the loop stays short.
+        scalings = [torch.stack(stretch.scalings[sides.index(side) :: 2]) for side in (0, 1)]
+        for each, held in zip(scalings, in_kernel, strict=False):
+            each.mul_(_reciprocal(held))
         pulls = [each * inverse for each, inverse in zip(scalings, self.inverses, strict=True)]
-        pull_rows = [each.split(1, dim=1) for each in pulls]
+        pull_steps, negated = [each.unbind() for each in pulls], [(-s).unbind() for s in scalings]
         grads: tuple[list[Tensor], list[Tensor]] = ([], [])
-        negated = [(-each).split(1, dim=1) for each in scalings]
         for index in range(taken, 0, -1):
             side = sides[index]
             if side == _COLUMNS and self.direct_column_grad is not None:
                 self.grad, self.direct_column_grad = self.grad + self.direct_column_grad, None
             grads[side].append(self.grad)
-            pulled = self.grad * pull_rows[side][index // 2]
+            pulled = self.grad * pull_steps[side][index // 2]
             self.grad = sums[1 - side](pulled).mul_(negated[1 - side][(index - 1) // 2])
 
-        factors: tuple[list[Tensor], list[Tensor]] = ([], [])
+        # Each half-step adds one outer product to the gradient.
+        vectors: tuple[list[Tensor], list[Tensor]] = ([], [])
         for side in (_ROWS, _COLUMNS):
             if count := len(grads[side]):
-                history = torch.cat(grads[side][::-1], dim=1)
-                self.log_weight_grads[side] += history.sum(1, keepdim=True)
-                factors[side].append(history * pulls[side][:, -count:])
-                factors[1 - side].append(scalings[1 - side][:, :count])
-        return matmul(torch.cat(factors[_ROWS], dim=1).mT, torch.cat(factors[_COLUMNS], dim=1))
+                history = torch.stack(grads[side][::-1])
+                self.log_weight_grads[side] += history.sum(0)
+                vectors[side].append(history.mul_(pulls[side][-count:]).mul_(-factor))
+                vectors[1 - side].append(scalings[1 - side][:count])
+        rows, columns = (torch.cat(side)[:, :, 0].transpose(0, 1) for side in vectors)
+        return matmul(rows.mT, columns)

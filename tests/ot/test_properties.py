@@ -159,7 +159,9 @@ def test_batch_mates_and_chunks_change_nothing(name, tolerance, epsilon, monkeyp
     alone = [SOLVERS[name](*each, **options).plan for each in zip(x, y, cost, strict=True)]
     assert_same(together, torch.stack(alone), [cost])
     monkeypatch.setattr(batch, "_CPU_CHUNK_ENTRIES", 2 * cost[0].numel())
-    assert_same(together, SOLVERS[name](x, y, cost, **options).plan, [cost])
+    chunked = SOLVERS[name](x, y, cost, **options)
+    assert_same(together, chunked.plan, [cost])
+    assert_close(SOLVERS[name](x, y, cost.detach(), **options), chunked)
 
 
 def test_a_tolerance_stops_at_the_first_check_that_meets_it():
