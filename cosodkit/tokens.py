@@ -30,10 +30,12 @@ def unit_length(tokens: Tensor) -> Tensor:
     return directions_and_lengths(tokens)[0]
 
 
-def self_attention(query_key_value: Tensor, heads: int, dropout: float = 0.0) -> Tensor:
-    """Attend within each image: (N, P, 3 C) -> (N, P, C)."""
-    query, key, value = rearrange(
-        query_key_value, "n p (role head c) -> role n head p c", role=3, head=heads
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, heads: int, dropout: float = 0.0
+) -> Tensor:
+    """Attend within each image: queries (N, P, C), and keys and values (N, Q, C) -> (N, P, C)."""
+    query, key, value = (
+        rearrange(each, "n p (head c) -> n head p c", head=heads) for each in (query, key, value)
     )
     mixed = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
     return rearrange(mixed, "n head p c -> n p (head c)")

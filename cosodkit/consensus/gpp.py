@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from cosodkit.checks import check_counts, check_fractions, check_maps
 from cosodkit.groups import GroupSizes, average_groups, resolve_group_sizes
 from cosodkit.registry import register_module
-from cosodkit.tokens import Linear, self_attention, to_tokens
+from cosodkit.tokens import Linear, attention, to_tokens
 
 
 @register_module("gpp")
@@ -44,7 +44,8 @@ class GPP(nn.Module):
         sizes = resolve_group_sizes(group_sizes, len(features))
         tokens = to_tokens(features)
         dropout = self.dropout.p if self.training else 0.0
-        mixed = self_attention(self.query_key_value(tokens), self.heads, dropout)
+        query, key, value = self.query_key_value(tokens).chunk(3, dim=2)
+        mixed = attention(query, key, value, self.heads, dropout)
         tokens = self.attention_norm(tokens + self.dropout(self.attention_output(mixed)))
         update = self.output(F.gelu(self.hidden(tokens)))
         return average_groups(self.output_norm(tokens + self.dropout(update)).mean(1), sizes)

@@ -10,17 +10,19 @@ from torch import Tensor, nn
 from cosodkit.checks import check_counts, check_level_widths, check_levels
 from cosodkit.registry import register_module
 from cosodkit.resize import resize_features
-from cosodkit.tokens import Linear, self_attention, to_maps, to_tokens
+from cosodkit.tokens import Linear, attention, to_maps, to_tokens
 
 _HEAD_WIDTH = 32
+_KEY_POOLING = 3
 
 
 @register_module("mixer")
 class Mixer(nn.Module):
     """Stack maps at the size of the first, project them to ``width``, and mix their positions.
 
-    Each of the ``depth`` layers adds a depthwise 3x3 convolution, self-attention and a
-    feed-forward network. A layer norm ends the block. Positions are not encoded, so any size works.
+    Each of the ``depth`` layers adds a depthwise 3x3 convolution, attention to the means of 3x3
+    squares, and a feed-forward network. A layer norm ends the block. Positions are not encoded, so
+    any size works.
     """
 
     def __init__(self, channels: Sequence[int], width: int = 128, depth: int = 2) -> None:
@@ -51,7 +53,8 @@ class _Layer(nn.Module):
         self.heads = math.gcd(width, max(width // _HEAD_WIDTH, 1))
         self.local = nn.Conv2d(width, width, 3, padding=1, groups=width)
         self.attention_norm = nn.LayerNorm(width)
-        self.query_key_value = Linear(width, 3 * width)
+        self.query = Linear(width, width)
+        self.key_value = Linear(width, 2 * width)
         self.attention_output = Linear(width, width)
         self.hidden_norm = nn.LayerNorm(width)
         self.hidden = Linear(width, 3 * width)
@@ -59,6 +62,9 @@ class _Layer(nn.Module):
 
     def forward(self, tokens: Tensor, like: Tensor) -> Tensor:
         tokens = tokens + to_tokens(self.local(to_maps(tokens, like)))
-        mixed = self_attention(self.query_key_value(self.attention_norm(tokens)), self.heads)
+        normed = self.attention_norm(tokens)
+        pooled = F.avg_pool2d(to_maps(normed, like), _KEY_POOLING, ceil_mode=True)
+        key, value = self.key_value(to_tokens(pooled)).chunk(2, dim=2)
+        mixed = attention(self.query(normed), key, value, self.heads)
         tokens = tokens + self.attention_output(mixed)
         return tokens + self.output(F.gelu(self.hidden(self.hidden_norm(tokens))))

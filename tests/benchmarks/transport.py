@@ -14,10 +14,9 @@ from cosodkit import GWMatching
 from cosodkit.matmul import matmul
 from cosodkit.ot import gromov_wasserstein, sinkhorn
 from tests.benchmarks import features
-from tests.benchmarks.measure import DEVICE, Case, Peer, arguments, median_seconds, report
+from tests.benchmarks.measure import DEVICE, Case, Peer, arguments, median_seconds, report, seconds
 from tests.reference.deepacg import match, matching_problems
 
-RANK = 64
 # On tiny problems the vectors that check each step outweigh the matrices, by a few kilobytes.
 KILOBYTES = math.inf
 
@@ -135,9 +134,10 @@ def cases(photos):
     if photos:
         paths = features.photo_groups(photos)[0][:20]
         real = features.from_photos(features.load_backbone(features.VGG), paths)
-        near = {"rank": RANK, "tolerance": 0.01}
-        yield matching(f"rank {RANK}, 5 photos", real[:5], target=3, **near)
-        yield matching(f"rank {RANK}, 20 photos", real, target=12, memory_target=0.2, **near)
+        yield matching("rank 64, 5 photos", real[:5], rank=64, tolerance=0.01, target=3)
+        yield matching(
+            "rank 96, 20 photos", real, rank=96, tolerance=0.01, target=12, memory_target=0.2
+        )
     yield dense("32 of 128 x 128, with backward", 32, 128, backward=True, target=6)
     yield dense("1,000 x 1,000, with backward", 1, 1000, backward=True, target=1.2)
     yield dense("1,000 x 1,000", 1, 1000, target=1.2)
@@ -152,8 +152,11 @@ def cases(photos):
 
 def print_share_of_peak():
     """Set the layer's matrix arithmetic against the best rate seen on one large product."""
-    square = torch.rand(3000, 3000, device=DEVICE)
-    peak = 2 * 3000**3 / median_seconds([partial(matmul, square, square.T)], 1)[0]
+    peak = 0
+    for side in (1000, 2000, 8000) if DEVICE.type == "cuda" else (1000, 2000):
+        square = torch.rand(side, side, device=DEVICE)
+        best = min(seconds(partial(matmul, square, square)) for _ in range(20))
+        peak = max(peak, 2 * side**3 / best)
     for images in (5, 20):
         x = features.clustered(images).to(DEVICE)
         with FlopCounterMode(display=False) as counter:
