@@ -13,6 +13,9 @@ $(VENV)/.installed: pyproject.toml
 	$(BIN)/pip install --quiet $(TORCH) --editable ".[dev]"
 	touch $@
 
+run: install
+	$(BIN)/cosodkit demo
+
 test: install
 	$(BIN)/pytest -q
 

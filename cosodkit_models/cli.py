@@ -80,7 +80,7 @@ def predict(
     images: Annotated[Path, typer.Argument(help="A folder of pictures, or a folder of groups.")],
     out: Annotated[Path, typer.Option(help="The folder for the masks.")],
     model: Annotated[
-        str, typer.Option(help="default, accurate, or a model.safetensors.")
+        str, typer.Option(help="A shipped model's name, or a model.safetensors.")
     ] = "default",
     cutouts: Annotated[Path | None, typer.Option(help="A folder for transparent cut-outs.")] = None,
     sheet: Annotated[Path | None, typer.Option(help="A PNG file for a contact sheet.")] = None,

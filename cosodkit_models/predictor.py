@@ -20,8 +20,8 @@ class Predictor:
     """Masks the object that a group of pictures shares.
 
     Args:
-        model: ``"default"``, ``"accurate"``, a checkpoint's path, or a network, which is then moved
-            to ``device`` and put in eval mode.
+        model: a shipped model's name, a checkpoint's path, or a network, which is then moved to
+            ``device`` and put in eval mode.
         device: CUDA by default if there is a card, else the CPU.
         backbone_weights: a local copy of the file that timm would download for a frozen backbone.
     """

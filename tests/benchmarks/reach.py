@@ -54,10 +54,8 @@ def strangers_blanked(predictor, groups):
 def reach(predictor, groups):
     together = scores(predictor, groups.values())
     alone = scores(predictor, groups.values(), alone=True)
-    pairs = [group[at : at + 2] for group in groups.values() for at in range(0, len(group), 2)]
     return {key: together[key] for key in ("jaccard", "s_measure", "mae", "max_f", "blanked")} | {
         "jaccard_alone": alone["jaccard"],
-        "jaccard_in_pairs": scores(predictor, pairs)["jaccard"],
         "strangers_blanked": strangers_blanked(predictor, groups),
     }
 

@@ -1,0 +1,70 @@
+"""The shipped model, on the demo's pictures. Its backbone is downloaded on first use."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+import cosodkit_models
+from cosodkit_models import Predictor, demo, load_recipe, presence
+
+PACKAGE = Path(cosodkit_models.__file__).parent
+PICTURES = {path.stem: path for path in sorted((PACKAGE / "demo_pictures").glob("*.jpg"))}
+
+
+@pytest.fixture(scope="module")
+def predictor():
+    return Predictor(device="cpu")
+
+
+def covered(mask, left, top, right, bottom):
+    """The share that is masked of a box given in shares of the picture."""
+    height, width = mask.shape
+    rows, columns = (
+        slice(int(top * height), int(bottom * height)),
+        slice(int(left * width), int(right * width)),
+    )
+    return (mask[rows, columns] > 0.5).mean()
+
+
+def test_the_shipped_weights_are_small_and_come_from_the_shipped_recipe(predictor):
+    assert (PACKAGE / "weights" / "default.safetensors").stat().st_size <= 10e6
+    saved, recipe = predictor.network.recipe, load_recipe("default")
+    assert (saved.train, saved.image_size, list(saved.steps)) == (
+        recipe.train,
+        recipe.image_size,
+        list(recipe.steps),
+    )
+
+
+def test_the_demo_finds_the_cup_and_not_its_neighbours(tmp_path):
+    assert demo(tmp_path).is_file()
+    masks = {
+        name: np.asarray(Image.open(tmp_path / "masks" / f"{name}.png")) / 255 for name in PICTURES
+    }
+    outline = Image.new("1", (600, 400))
+    for ellipse in ((79, 64, 479, 388), (173, 18, 409, 207)):  # the saucer and the cup's rim
+        ImageDraw.Draw(outline).ellipse(ellipse, fill=1)
+    found, cup = masks["coffee"] > 0.5, np.asarray(outline)
+    assert (found & cup).sum() / (found | cup).sum() > 0.9
+    assert covered(masks["astronaut"], 0.72, 0.75, 0.88, 0.95) > 0.9
+    assert covered(masks["astronaut"], 0, 0, 0.55, 1) < 0.01
+    rows = csv.DictReader((tmp_path / "presence.csv").read_text("utf-8-sig").splitlines())
+    assert [row["picture"] for row in rows if float(row["presence"]) < 0.5] == ["without_cup.jpg"]
+
+
+def test_order_changes_nothing(predictor):
+    pictures = list(PICTURES.values())[:3]
+    for one, other in zip(predictor(pictures), predictor(pictures[::-1])[::-1], strict=True):
+        np.testing.assert_allclose(one, other, atol=1e-3)
+
+
+def test_a_single_picture_gives_its_salient_object_and_a_pair_what_it_shares(predictor):
+    (alone,) = predictor([PICTURES["camera"]])
+    paired, _ = predictor([PICTURES["camera"], PICTURES["coffee"]])
+    coat = (0.05, 0.35, 0.25, 0.7)
+    assert covered(alone, *coat) > 0.9
+    assert covered(paired, *coat) < 0.01
+    assert presence(paired) > 0.9
