@@ -26,15 +26,18 @@ def save_checkpoint(network: Network, path: str | Path) -> None:
     """
     recipe = network.recipe.model_dump(exclude_none=True, exclude={"backbone": {"weights"}})
     header = {"format": FORMAT_VERSION, "recipe": recipe, "class_names": network.class_names}
-    tensors = {name: each.cpu().contiguous() for name, each in network.state_dict().items()}
+    tensors = network.state_dict()
     # The hash tells a backbone that was never touched from one that was trained and then frozen.
     if network.backbone.frozen and network.backbone.is_as_published():
         header["backbone_sha256"] = network.backbone.published_hash
         tensors = {
             name: each for name, each in tensors.items() if not name.startswith(_TIMM_WEIGHTS)
         }
-    # Copies, since safetensors refuses tensors that share memory.
-    tensors = {name: each.clone() for name, each in tensors.items()}
+    # Copies, since safetensors refuses tensors that share memory or are channels-last.
+    tensors = {
+        name: each.to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, each in tensors.items()
+    }
     with replacing(Path(path)) as scratch:
         scratch.write_bytes(save(tensors, {_METADATA_KEY: json.dumps(header)}))
 

@@ -41,8 +41,10 @@ def _reachable_weights(backbone: Backbone, levels: Sequence[str]) -> list[str]:
     if not (weights and levels):
         return []
     with torch.enable_grad():
-        maps = backbone.eval()(backbone.prepare(torch.zeros(1, 3, *backbone.input_size)))
-        total = torch.stack([maps[level].sum() for level in levels]).sum()
+        blank = backbone.prepare(torch.zeros(1, 3, *backbone.input_size))
+        total = torch.stack(
+            [level.sum() for level in backbone.eval()(blank, levels).values()]
+        ).sum()
         grads = torch.autograd.grad(total, list(weights.values()), allow_unused=True)
     return [name for name, grad in zip(weights, grads, strict=True) if grad is not None]
 

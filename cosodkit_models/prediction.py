@@ -64,15 +64,15 @@ def predict(
                 files.values(), predictor.masks(files.values(), alone), strict=True
             ):
                 write_png(to_grey(mask), mirrored(out, path))
-                name = path.relative_to(images).as_posix()
+                if sheet or table:
+                    name = path.relative_to(images).as_posix()
+                    rows.append(Row(name, presence(mask), float((mask > 0.5).mean())))
                 if cutouts or sheet:
                     picture = read_picture(path)
                 if cutouts:
                     write_png(cut_out(picture, mask), mirrored(cutouts, path))
                 if sheet:
-                    tiles.append(overlay_tile(picture, mask, f"{presence(mask):.0%}  {name}"))
-                if table:
-                    rows.append(Row(name, presence(mask), float((mask > 0.5).mean())))
+                    tiles.append(overlay_tile(picture, mask, f"{rows[-1].presence:.0%}  {name}"))
                 bar.advance(task)
     if sheet:
         write_png(contact_sheet(tiles), Path(sheet))
