@@ -17,7 +17,7 @@ _LEAST_WORK = 2**23
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
     """Return ``left @ right`` for two matrices, or for two equally long batches of them."""
-    if not _suits_onednn(left, right):
+    if not suits_onednn(left, right):
         return left @ right
     if torch.is_grad_enabled() and (left.requires_grad or right.requires_grad):
         return _OneDNNProduct.apply(left, right)
@@ -27,7 +27,7 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Return ``torch.nn.functional.linear`` of the same arguments."""
     flat = inputs.reshape(-1, inputs.shape[-1])
-    if not _suits_onednn(flat, weight.T):
+    if not suits_onednn(flat, weight.T):
         return torch.nn.functional.linear(inputs, weight, bias)
     if torch.is_grad_enabled():
         product = matmul(flat, weight.T) if bias is None else matmul(flat, weight.T).add_(bias)
@@ -36,7 +36,8 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return product.unflatten(0, inputs.shape[:-1]) if inputs.ndim > 1 else product[0]
 
 
-def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+def suits_onednn(left: Tensor, right: Tensor) -> bool:
+    """Whether :func:`matmul` gives this product to oneDNN."""
     return (
         left.shape[-2] * left.shape[-1] * right.shape[-1] >= _LEAST_WORK
         and left.is_cpu

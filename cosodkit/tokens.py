@@ -1,7 +1,6 @@
 """Maps as sequences of positions, (N, P, C), and the layers that work on those."""
 
 import torch
-import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
@@ -28,17 +27,6 @@ def directions_and_lengths(tokens: Tensor) -> tuple[Tensor, Tensor]:
 def unit_length(tokens: Tensor) -> Tensor:
     """Scale each token to length 1, with a bounded gradient at zero."""
     return directions_and_lengths(tokens)[0]
-
-
-def attention(
-    query: Tensor, key: Tensor, value: Tensor, heads: int, dropout: float = 0.0
-) -> Tensor:
-    """Attend within each image: queries (N, P, C), and keys and values (N, Q, C) -> (N, P, C)."""
-    query, key, value = (
-        rearrange(each, "n p (head c) -> n head p c", head=heads) for each in (query, key, value)
-    )
-    mixed = F.scaled_dot_product_attention(query, key, value, dropout_p=dropout)
-    return rearrange(mixed, "n head p c -> n p (head c)")
 
 
 class Linear(nn.Linear):

@@ -5,10 +5,11 @@ import math
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cosodkit.attention import attention
 from cosodkit.checks import check_counts, check_fractions, check_maps
 from cosodkit.groups import GroupSizes, average_groups, resolve_group_sizes
 from cosodkit.registry import register_module
-from cosodkit.tokens import Linear, attention, to_tokens
+from cosodkit.tokens import Linear, to_tokens
 
 
 @register_module("gpp")

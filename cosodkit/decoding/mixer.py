@@ -7,10 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cosodkit.attention import attention
 from cosodkit.checks import check_counts, check_level_widths, check_levels
 from cosodkit.registry import register_module
 from cosodkit.resize import resize_features
-from cosodkit.tokens import Linear, attention, to_maps, to_tokens
+from cosodkit.tokens import Linear, to_maps, to_tokens
 
 _HEAD_WIDTH = 32
 _KEY_POOLING = 3
