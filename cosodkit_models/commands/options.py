@@ -1,0 +1,21 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+RecipeArgument = Annotated[str, typer.Argument(help="A shipped recipe's name, or a TOML file.")]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a recipe key; may be repeated."),
+]
+RemoveOption = Annotated[
+    list[str] | None, typer.Option(metavar="KEY", help="Delete a recipe key; may be repeated.")
+]
+DeviceOption = Annotated[
+    str | None, typer.Option(help="Such as cpu or cuda:1. The default is CUDA if there is a card.")
+]
+BackboneOption = Annotated[
+    Path | None, typer.Option(help="A local copy of the backbone's weights, for use offline.")
+]

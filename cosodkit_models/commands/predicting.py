@@ -1,0 +1,59 @@
+"""The commands that make masks."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import cosodkit_models as models
+from cosodkit_models.commands.options import BackboneOption, DeviceOption
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("cosodkit-demo"),
+    backbone_weights: BackboneOption = None,
+) -> None:
+    """Run the default model on a bundled group of pictures."""
+    typer.echo(f"Wrote {models.demo(out, backbone_weights=backbone_weights, progress=True)}")
+
+
+@app.command()
+def predict(
+    images: Annotated[Path, typer.Argument(help="A folder of pictures, or a folder of groups.")],
+    out: Annotated[Path, typer.Option(help="The folder for the masks.")],
+    model: Annotated[
+        str, typer.Option(help="A shipped model's name, or a model.safetensors.")
+    ] = "default",
+    cutouts: Annotated[Path | None, typer.Option(help="A folder for transparent cut-outs.")] = None,
+    sheet: Annotated[Path | None, typer.Option(help="A PNG file for a contact sheet.")] = None,
+    table: Annotated[
+        Path | None,
+        typer.Option(help="A CSV file: how sure is it that a picture holds the object?"),
+    ] = None,
+    alone: Annotated[
+        bool, typer.Option("--alone", help="Make each picture its own group.")
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Also replace files that predict did not write.")
+    ] = False,
+    device: DeviceOption = None,
+    backbone_weights: BackboneOption = None,
+) -> None:
+    """Write a mask of the shared object for each picture."""
+    written = models.predict(
+        images,
+        out,
+        model,
+        cutouts=cutouts,
+        sheet=sheet,
+        table=table,
+        alone=alone,
+        overwrite=overwrite,
+        device=device,
+        backbone_weights=backbone_weights,
+        progress=True,
+    )
+    typer.echo(f"Wrote {len(written)} masks to {out}")
