@@ -12,6 +12,7 @@ from timm.data import resolve_model_data_config
 from timm.models import get_pretrained_cfg, split_model_name_tag
 from torch import Tensor, nn
 
+from cosodkit.attention import FasterAttention
 from cosodkit.names import unknown_name
 from cosodkit.resize import resize_pixels
 from cosodkit.tokens import Linear
@@ -25,7 +26,9 @@ _CPU_IMAGES_AT_ONCE = 4
 class Backbone(nn.Module):
     """Maps prepared images to ``c1`` (fine) ... ``c5`` (coarse), each (N, C, H, W)."""
 
-    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+    def __init__(
+        self, settings: BackboneSettings, image_size: int, training_size: int | None = None
+    ) -> None:
         super().__init__()
         self.name = _tagged_name(settings.name)
         from_tag = settings.pretrained and settings.weights is None
@@ -46,8 +49,9 @@ class Backbone(nn.Module):
         self._stages = sorted(set(self.levels))
 
         patch = strides[0] if self.single_stride else 1
-        side, options = _input_options(outline, max(round(image_size / patch), 1) * patch)
-        self.input_size = (side, side)
+        side, options = _input_options(outline, image_size, patch)
+        training_side, _ = _input_options(outline, training_size or image_size, patch)
+        self.input_size, self.training_size = (side, side), (training_side, training_side)
         try:
             self.model = self._create(options | _weight_options(self.name, settings))
         except OSError as error:
@@ -74,9 +78,10 @@ class Backbone(nn.Module):
         model.prune_intermediate_layers(self._stages, prune_norm=False, prune_head=True)
         return model
 
-    def prepare(self, images: Tensor) -> Tensor:
+    def prepare(self, images: Tensor, for_training: bool = False) -> Tensor:
         """Resize and normalise RGB images in [0, 1]."""
-        resized = resize_pixels(images.to(self.mean.dtype), self.input_size)
+        size = self.training_size if for_training else self.input_size
+        resized = resize_pixels(images.to(self.mean.dtype), size)
         return ((resized - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
 
     def forward(self, prepared: Tensor, wanted: Sequence[str] = LEVEL_NAMES) -> dict[str, Tensor]:
@@ -88,9 +93,10 @@ class Backbone(nn.Module):
 
     def _levels(self, prepared: Tensor, wanted: Sequence[str]) -> dict[str, Tensor]:
         if self.single_stride:
-            maps = self.model.forward_intermediates(
-                prepared, indices=self._stages, norm=True, intermediates_only=True
-            )
+            with FasterAttention():
+                maps = self.model.forward_intermediates(
+                    prepared, indices=self._stages, norm=True, intermediates_only=True
+                )
         else:
             maps = self.model(prepared)
             if getattr(self.model, "output_fmt", None) == "NHWC":
@@ -102,7 +108,7 @@ class Backbone(nn.Module):
             level = level.contiguous(memory_format=torch.channels_last)
             stride = _COARSEST_STRIDES.get(name, self.strides[index])
             if self.strides[0] > _COARSEST_STRIDES["c1"] and self.strides[index] > stride:
-                level = resize_pixels(level, [-(-side // stride) for side in self.input_size])
+                level = resize_pixels(level, [-(-side // stride) for side in prepared.shape[2:]])
             levels[name] = level
         return levels
 
@@ -163,8 +169,9 @@ def _choose_levels(given: Sequence[int] | None, outline: Any, strides: list[int]
     return ([levels[0]] * wanted + levels)[-wanted:]
 
 
-def _input_options(outline: nn.Module, side: int) -> tuple[int, dict[str, Any]]:
-    """Return the side nearest to ``side`` that the network accepts, and the options it takes."""
+def _input_options(outline: nn.Module, wanted: int, patch: int) -> tuple[int, dict[str, Any]]:
+    """Return the side nearest to ``wanted`` that the network accepts, and the options it takes."""
+    side = max(round(wanted / patch), 1) * patch
     config: Any = outline.pretrained_cfg
     accepted = inspect.signature(type(outline)).parameters
     if not config.get("fixed_input_size"):

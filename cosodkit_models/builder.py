@@ -43,7 +43,8 @@ def create_model(
     given = {key: value for key, value in shortcuts.items() if value is not None}
     loaded = load_recipe(load_recipe(recipe, overrides, remove), given)
     with torch.inference_mode(False):
-        network = Network(loaded, Backbone(loaded.backbone, loaded.image_size), class_names)
+        sizes = loaded.image_size, loaded.train.image_size
+        network = Network(loaded, Backbone(loaded.backbone, *sizes), class_names)
         with _blaming(f"backbone {loaded.backbone.name} at image_size {loaded.image_size}"):
             select_trainable(network.backbone, loaded.backbone.train, network.graph.levels)
         if not (loaded.backbone.pretrained or loaded.backbone.weights):

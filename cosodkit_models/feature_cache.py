@@ -117,7 +117,7 @@ def _arrays(network: Network, views: View) -> dict[str, Any]:
     device = network.backbone.mean.device
     half = network.recipe.train.precision == "bfloat16"
     with torch.autocast(device.type, torch.bfloat16, enabled=half):
-        prepared = network.backbone.prepare(views.picture.to(device) / 255)
+        prepared = network.backbone.prepare(views.picture.to(device) / 255, for_training=True)
         levels = network.backbone(prepared, network.graph.levels)
     stored = {name: level.half() for name, level in levels.items()}
     for name, level in stored.items():
@@ -132,7 +132,12 @@ def _key(network: Network, dataset: GroupDataset) -> str:
     recipe = network.recipe
     facts = [
         recipe.train.model_dump(include={"seed", "cached_views", "augmentation", "precision"}),
-        [recipe.image_size, network.backbone.name, network.backbone.levels, network.graph.levels],
+        [
+            recipe.train.image_size or recipe.image_size,
+            network.backbone.name,
+            network.backbone.levels,
+            network.graph.levels,
+        ],
         network.backbone.weights_hash(),
         [[[_file_hash(path) for path in pair] for pair in group] for group in dataset.groups],
         [inspect.getsource(module) for module in (augmentation, reading, scenes, backbone, resize)],
@@ -151,5 +156,5 @@ def _require_room(root: Path, needed: int) -> None:
     if needed > (free := shutil.disk_usage(root).free):
         raise OSError(
             f"The feature cache needs {decimal(needed)}, and {root} has {decimal(free)} free. "
-            "Lower train.cached_views or image_size, or give another folder with --cache."
+            "Lower train.cached_views or train.image_size, or give another folder with --cache."
         )

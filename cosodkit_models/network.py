@@ -58,7 +58,7 @@ class Network(nn.Module):
             raise TypeError(f"images has dtype {images.dtype}. Pass RGB in [0, 1]: images / 255.")
         check_maps(images, 3, "images")
         sizes = resolve_group_sizes(group_sizes, len(images))
-        results = {"image": self.backbone.prepare(images), **given}
+        results = {"image": self.backbone.prepare(images, "target" in given), **given}
         if any(level not in given for level in self.graph.levels):
             results |= self.backbone(results["image"], self.graph.levels)
         for step in steps:

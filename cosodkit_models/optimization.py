@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from timm.optim import Muon
 from torch import optim
 
 from cosodkit_models.network import Network
@@ -24,8 +25,10 @@ def create_optimizer(network: Network) -> optim.Optimizer:
     options: dict[str, Any] = {"lr": settings.lr, "weight_decay": settings.weight_decay}
     if settings.name == "sgd":
         return optim.SGD(groups, momentum=settings.momentum, **options)
-    adam = optim.Adam if settings.name == "adam" else optim.AdamW
-    return adam(groups, betas=(settings.betas[0], settings.betas[1]), **options)
+    options["betas"] = tuple(settings.betas)
+    if settings.name == "muon":  # timm's, since torch's takes only matrices
+        return Muon(groups, momentum=settings.momentum, nesterov=True, **options)
+    return (optim.Adam if settings.name == "adam" else optim.AdamW)(groups, **options)
 
 
 def set_learning_rates(optimizer: optim.Optimizer, train: TrainSettings, step: int) -> None:

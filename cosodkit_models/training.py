@@ -53,7 +53,7 @@ def train(
     """
     loaded, device = load_recipe(recipe, overrides, remove), choose_device(device)
     _check_trainable(loaded)
-    dataset = GroupDataset(data)
+    dataset, _ = GroupDataset(data).split(loaded.train.held_out)
     run = RunFolder(Path(out), loaded, dataset, overwrite)
     gpus = range(torch.cuda.device_count() if device.type == "cuda" else 0)
     with torch.random.fork_rng(gpus), progress_bar(progress) as bar:
@@ -64,7 +64,9 @@ def train(
         views = None
         if loaded.train.cached_views:
             views = cached_views(network, dataset, Path(cache or Path(out, "cache")), workers, bar)
-        kin = nearest_classes(network.backbone, dataset, bar) if loaded.train.related else None
+        kin = (
+            nearest_classes(network.backbone, dataset, bar, views) if loaded.train.related else None
+        )
         task = bar.add_task("train", total=loaded.train.steps, completed=len(run.log))
         last_save = time.monotonic()
         for batch in group_loader(dataset, loaded, len(run.log), workers, device, views, kin):

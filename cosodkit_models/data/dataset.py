@@ -1,6 +1,8 @@
 """A training set on disk."""
 
+import copy
 from pathlib import Path
+from typing import Self
 
 from cosodkit_models.data.folders import find_groups, pair_files, raise_problems
 from cosodkit_models.data.reading import upright_size
@@ -22,6 +24,21 @@ class GroupDataset:
         self.class_names = list(pairs)
         self.groups = list(pairs.values())
         raise_problems([text for group in self.groups for pair in group if (text := _fault(*pair))])
+
+    def split(self, share: float) -> tuple[Self, Self]:
+        """Return the groups to train on, and an evenly spaced ``share`` of them held out."""
+        total = len(self.groups)
+        count = max(round(share * total), 1) if share else 0
+        if count >= total:
+            raise ValueError("train.held_out leaves no group to train on. Set it to 0.")
+        held = [(2 * at + 1) * total // (2 * count) for at in range(count)]
+        return self._part([label for label in range(total) if label not in held]), self._part(held)
+
+    def _part(self, labels: list[int]) -> Self:
+        part = copy.copy(self)
+        part.groups = [self.groups[label] for label in labels]
+        part.class_names = [self.class_names[label] for label in labels]
+        return part
 
 
 def _fault(picture: Path, mask: Path) -> str | None:

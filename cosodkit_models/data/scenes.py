@@ -40,7 +40,7 @@ class Scenes:
     """Draws a fresh, augmented view around any picture of a data set."""
 
     def __init__(self, dataset: GroupDataset, recipe: Recipe) -> None:
-        self.groups, self.size = dataset.groups, recipe.image_size
+        self.groups, self.size = dataset.groups, recipe.train.image_size or recipe.image_size
         self.settings = recipe.train.augmentation
 
     def __call__(self, label: int, index: int, random: np.random.Generator) -> View:

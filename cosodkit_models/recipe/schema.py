@@ -49,9 +49,9 @@ class BackboneSettings(_Table):
 
 
 class OptimizerSettings(_Table):
-    """``betas`` is for Adam and AdamW, ``momentum`` for SGD."""
+    """``betas`` is for all but SGD, ``momentum`` for SGD and Muon."""
 
-    name: Literal["adam", "adamw", "sgd"] = "adam"
+    name: Literal["adam", "adamw", "muon", "sgd"] = "adam"
     lr: PositiveFloat = 1e-4
     weight_decay: NonNegativeFloat = 0.0
     betas: Annotated[list[_Decay], Field(min_length=2, max_length=2)] = [0.9, 0.999]
@@ -86,6 +86,8 @@ class TrainSettings(_Table):
 
     steps: PositiveInt = 10_000
     seed: NonNegativeInt = 0
+    image_size: PositiveInt | None = None
+    held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.0
     groups: PositiveInt = 2
     group_size: PositiveInt = 5
     min_group_size: PositiveInt | None = None
