@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from cosodkit_models.prediction import demo, predict
     from cosodkit_models.predictor import Predictor
     from cosodkit_models.pretrained import list_models
-    from cosodkit_models.recipe.loading import list_recipes, load_recipe
+    from cosodkit_models.recipe.catalog import list_recipes
+    from cosodkit_models.recipe.loading import load_recipe
     from cosodkit_models.training import train
 
 __all__ = [
@@ -50,7 +51,7 @@ _MODULE_OF = {
     "evaluate": "evaluation",
     "group_loader": "data.loader",
     "list_models": "pretrained",
-    "list_recipes": "recipe.loading",
+    "list_recipes": "recipe.catalog",
     "load_checkpoint": "checkpoint",
     "load_recipe": "recipe.loading",
     "nearest_classes": "kinship",

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 from cosodkit.names import unknown_name
 from cosodkit_models.recipe import editing
+from cosodkit_models.recipe.catalog import list_recipes, named_recipe
 from cosodkit_models.recipe.editing import Table
 from cosodkit_models.recipe.graph import Graph
 from cosodkit_models.recipe.idle_changes import refuse_idle_keys, refuse_misspelt_steps
@@ -15,21 +16,11 @@ from cosodkit_models.recipe.schema import Recipe, RecipeError, parse_recipe
 RecipeSource: TypeAlias = str | Path | Recipe
 Overrides: TypeAlias = Mapping[str, Any] | Iterable[str]
 
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries the recipes inside the package; a checkout keeps them beside it.
-_IN_WHEEL = _PACKAGE / "shipped_recipes"
-_SHIPPED = _IN_WHEEL if _IN_WHEEL.is_dir() else _PACKAGE.parent / "recipes"
-
-
-def list_recipes() -> list[str]:
-    """Return the names of the recipes that ship with the package."""
-    return sorted(path.stem for path in _SHIPPED.glob("*.toml"))
-
 
 def load_recipe(
     source: RecipeSource, overrides: Overrides = (), remove: Iterable[str] = ()
 ) -> Recipe:
-    """Read and check a recipe, given by a shipped name or a path.
+    """Read and check a recipe, given by a name of ``list_recipes`` or a path.
 
     ``remove`` lists dotted keys to delete. ``overrides`` is applied after that, and maps dotted
     keys to values, or lists ``"KEY=VALUE"`` strings.
@@ -63,8 +54,8 @@ def load_recipe(
 
 
 def _find(source: str | Path, folder: Path) -> Path:
-    if isinstance(source, str) and source in list_recipes():
-        return _SHIPPED / f"{source}.toml"
+    if isinstance(source, str) and (named := named_recipe(source)):
+        return named
     path = folder / Path(source).expanduser()
     if path.is_file():
         return path
