@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
+from torch import nn
 
 from cosodkit_models.builder import create_model
 from cosodkit_models.files import replacing
@@ -17,16 +18,27 @@ from cosodkit_models.recipe.schema import parse_recipe
 FORMAT_VERSION = 1
 _METADATA_KEY = "cosodkit"
 _TIMM_WEIGHTS = "backbone.model."
+_COMPILED = "_orig_mod."
 
 
-def save_checkpoint(network: Network, path: str | Path) -> None:
+def save_checkpoint(network: nn.Module, path: str | Path) -> None:
     """Save the weights, the resolved recipe, the class names and the input normalisation.
 
-    A backbone that is wholly frozen and came from a timm tag is left out, and its hash is kept.
+    The network may be compiled or distributed. A backbone that is wholly frozen and came from a
+    timm tag is left out, and its hash is kept.
     """
+    with replacing(Path(path)) as scratch:
+        scratch.write_bytes(checkpoint_bytes(network))
+
+
+def checkpoint_bytes(wrapped: nn.Module) -> bytes:
+    """Return the file that :func:`save_checkpoint` writes."""
+    network = next((each for each in wrapped.modules() if isinstance(each, Network)), None)
+    if network is None:
+        raise TypeError(f"A {type(wrapped).__name__} has no recipe. Make one with create_model.")
     recipe = network.recipe.model_dump(exclude_none=True, exclude={"backbone": {"weights"}})
     header = {"format": FORMAT_VERSION, "recipe": recipe, "class_names": network.class_names}
-    tensors = network.state_dict()
+    tensors = {name.replace(_COMPILED, ""): each for name, each in network.state_dict().items()}
     # The hash tells a backbone that was never touched from one that was trained and then frozen.
     if network.backbone.frozen and network.backbone.is_as_published():
         header["backbone_sha256"] = network.backbone.published_hash
@@ -38,8 +50,7 @@ def save_checkpoint(network: Network, path: str | Path) -> None:
         name: each.to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, each in tensors.items()
     }
-    with replacing(Path(path)) as scratch:
-        scratch.write_bytes(save(tensors, {_METADATA_KEY: json.dumps(header)}))
+    return save(tensors, {_METADATA_KEY: json.dumps(header)})
 
 
 def load_checkpoint(path: str | Path, backbone_weights: str | Path | None = None) -> Network:

@@ -1,4 +1,4 @@
-"""Where a job runs."""
+"""Where a job runs, and in what precision."""
 
 import torch
 
@@ -12,3 +12,9 @@ def choose_device(device: str | torch.device | None) -> torch.device:
     except (RuntimeError, AssertionError, ImportError) as error:
         reason = str(error).partition("\n")[0]
         raise ValueError(f"The device {str(device)!r} cannot be used: {reason}") from None
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    """Return the context for a recipe's ``train.precision``."""
+    half = None if precision == "float32" else getattr(torch, precision)
+    return torch.autocast(device.type, half, enabled=half is not None)

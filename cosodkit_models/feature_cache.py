@@ -12,22 +12,26 @@ from typing import Any
 
 import numpy as np
 import torch
+from filelock import FileLock
 from numpy.lib.format import open_memmap
 from rich.filesize import decimal
 from rich.progress import Progress
 from torch.utils.data import Dataset
 
-from cosodkit import resize
+from cosodkit import attention, matmul, resize
 from cosodkit_models import backbone
 from cosodkit_models.data import augmentation, reading, scenes
 from cosodkit_models.data.dataset import GroupDataset
 from cosodkit_models.data.loader import load, stack_views
 from cosodkit_models.data.scenes import Scenes, View
+from cosodkit_models.devices import autocast
 from cosodkit_models.files import replacing
 from cosodkit_models.network import Network
+from cosodkit_models.progress import say
 
 _VIEWS_A_BATCH = 32
 _BATCHES_BETWEEN_SAVES = 16
+_SOURCES = (augmentation, reading, scenes, GroupDataset, backbone, attention, matmul, resize)
 
 
 class CachedViews:
@@ -56,36 +60,27 @@ def cached_views(
 ) -> CachedViews:
     """Open the cache under ``root`` that fits this network and data, filling what it lacks."""
     folder, batches = root / _key(network, dataset), _Batches(network, dataset)
-    marker = folder / "batches_done"
-    done = int(marker.read_text()) if marker.exists() else 0
     layout = _arrays(network, stack_views([batches.view(0)]))
     size = len(batches.rows) * sum(array.nbytes for array in layout.values())
-    if not bar.disable:
-        text = f"Feature cache: {len(batches.rows):,} views, {decimal(size)}, in {folder}"
-        bar.console.print(text, markup=False, highlight=False, soft_wrap=True)
-    if done < len(batches):
-        _require_room(root, size * (len(batches) - done) // len(batches))
-        folder.mkdir(exist_ok=True)
-        files = {
-            name: open_memmap(
-                folder / f"{name}.npy",
-                "r+" if done else "w+",
-                array.dtype,
-                (len(batches.rows), *array.shape[1:]),
-            )
-            for name, array in layout.items()
-        }
-        task = bar.add_task("cache", total=len(batches), completed=done)
-        for view in load(batches, range(done, len(batches)), workers, network.backbone.mean.device):
-            for name, array in _arrays(network, view).items():
-                files[name][done * _VIEWS_A_BATCH :][: len(array)] = array
-            done += 1
-            bar.advance(task)
-            if done % _BATCHES_BETWEEN_SAVES == 0 or done == len(batches):
-                for file in files.values():
-                    file.flush()
-                with replacing(marker) as scratch:
-                    scratch.write_text(str(done))
+    say(bar, f"Feature cache: {len(batches.rows):,} views, {decimal(size)}, in {folder}")
+    root.mkdir(parents=True, exist_ok=True)
+    # Of the runs and processes that share a cache, one fills it while the others wait.
+    with FileLock(root / f".{folder.name}.lock"):
+        marker = folder / "batches_done"
+        done = int(marker.read_text()) if marker.exists() else 0
+        if done < len(batches):
+            _require_room(root, size * (len(batches) - done) // len(batches))
+            folder.mkdir(exist_ok=True)
+            files = {
+                name: open_memmap(
+                    folder / f"{name}.npy",
+                    "r+" if done else "w+",
+                    array.dtype,
+                    (len(batches.rows), *array.shape[1:]),
+                )
+                for name, array in layout.items()
+            }
+            _fill(files, network, batches, done, marker, workers, bar)
     return CachedViews(folder, dataset, network.recipe.train.cached_views, network.graph.levels)
 
 
@@ -111,12 +106,33 @@ class _Batches(Dataset[View]):
         return self.scenes(label, index, np.random.default_rng([self.seed, *self.rows[row], 1]))
 
 
+def _fill(
+    files: dict[str, Any],
+    network: Network,
+    batches: _Batches,
+    done: int,
+    marker: Path,
+    workers: int | None,
+    bar: Progress,
+) -> None:
+    task = bar.add_task("cache", total=len(batches), completed=done)
+    for view in load(batches, range(done, len(batches)), workers, network.backbone.mean.device):
+        for name, array in _arrays(network, view).items():
+            files[name][done * _VIEWS_A_BATCH :][: len(array)] = array
+        done += 1
+        bar.advance(task)
+        if done % _BATCHES_BETWEEN_SAVES == 0 or done == len(batches):
+            for file in files.values():
+                file.flush()
+            with replacing(marker) as scratch:
+                scratch.write_text(str(done))
+
+
 @torch.no_grad()
 def _arrays(network: Network, views: View) -> dict[str, Any]:
     """Return all that is stored of a batch of views."""
     device = network.backbone.mean.device
-    half = network.recipe.train.precision == "bfloat16"
-    with torch.autocast(device.type, torch.bfloat16, enabled=half):
+    with autocast(device, network.recipe.train.precision):
         prepared = network.backbone.prepare(views.picture.to(device) / 255, for_training=True)
         levels = network.backbone(prepared, network.graph.levels)
     stored = {name: level.half() for name, level in levels.items()}
@@ -140,7 +156,8 @@ def _key(network: Network, dataset: GroupDataset) -> str:
         ],
         network.backbone.weights_hash(),
         [[[_file_hash(path) for path in pair] for pair in group] for group in dataset.groups],
-        [inspect.getsource(module) for module in (augmentation, reading, scenes, backbone, resize)],
+        dataset.class_names,
+        [inspect.getsource(source) for source in _SOURCES],
         _file_hash(Path(__file__)),
         [version(library) for library in ("torch", "timm", "pillow", "numpy")],
     ]
@@ -152,7 +169,6 @@ def _file_hash(path: Path) -> str:
 
 
 def _require_room(root: Path, needed: int) -> None:
-    root.mkdir(parents=True, exist_ok=True)
     if needed > (free := shutil.disk_usage(root).free):
         raise OSError(
             f"The feature cache needs {decimal(needed)}, and {root} has {decimal(free)} free. "

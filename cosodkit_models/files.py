@@ -16,3 +16,9 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Delete the scratch files that a killed program left in a folder that no other now uses."""
+    for scratch in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
+        scratch.unlink()

@@ -14,3 +14,9 @@ def progress_bar(shown: bool) -> Progress:
         console=Console(stderr=True),
         disable=not shown,
     )
+
+
+def say(bar: Progress, text: str) -> None:
+    """Print plain text above a bar, if the bar is shown."""
+    if not bar.disable:
+        bar.console.print(text, markup=False, emoji=False, highlight=False, soft_wrap=True)

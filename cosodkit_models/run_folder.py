@@ -1,80 +1,108 @@
-"""The files of a training run: its model, its log, and what it needs to carry on."""
+"""The files of a training run: its models, its logs, and what it needs to carry on."""
 
+import copy
 import csv
 import hashlib
 import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import torch
-from torch.optim import Optimizer
+from filelock import FileLock, Timeout
 
-from cosodkit_models.checkpoint import save_checkpoint
-from cosodkit_models.data.dataset import GroupDataset
-from cosodkit_models.files import replacing
+from cosodkit_models.checkpoint import checkpoint_bytes, save_checkpoint
+from cosodkit_models.files import remove_partial_files, replacing
 from cosodkit_models.network import Network
-from cosodkit_models.recipe.schema import Recipe
+from cosodkit_models.stepper import Stepper
+
+Rows: TypeAlias = list[dict[str, float]]
+
+MODEL, BEST, LAST = "model.safetensors", "best.safetensors", "last.safetensors"
+_STATE, _LOG, _VALIDATION = "resume.pt", "log.csv", "validation.csv"
 
 
 class RunFolder:
-    """Refuses a folder that holds another run's work, unless told to ``overwrite`` it."""
+    """Writes a run's files, each whole or not at all. Make one with :func:`claim_folder`."""
 
-    def __init__(
-        self, folder: Path, recipe: Recipe, dataset: GroupDataset, overwrite: bool
-    ) -> None:
-        self.model_path = folder / "model.safetensors"
-        self._state_path, self._log_path = folder / "resume.pt", folder / "log.csv"
-        # Not the files, so that a damaged picture can be deleted and the run carried on.
-        described = json.dumps([recipe.model_dump(), dataset.class_names], sort_keys=True)
-        self._identity = hashlib.sha256(described.encode()).hexdigest()
-        self.log: list[dict[str, float]] = []
-        """A row for each step taken."""
+    def __init__(self, folder: Path, identity: str, state: dict[str, Any] | None) -> None:
+        self.folder, self._identity = folder, identity
+        self.state = state
+        """What an unfinished run left: the stepper's state, ``log`` and ``validation``."""
+        self.log: Rows = json.loads(state["log"]) if state else []
+        self.validation: Rows = json.loads(state["validation"]) if state else []
 
-        folder.mkdir(parents=True, exist_ok=True)
-        self._state = None
-        if self._state_path.exists():
-            state = torch.load(self._state_path, map_location="cpu", weights_only=True)
-            if state["identity"] == self._identity:
-                self._state = state
-            elif not overwrite:
-                raise FileExistsError(
-                    f"{folder} holds an unfinished run of another recipe or other classes. Repeat "
-                    "that run's command to finish it, choose another folder, or pass --overwrite."
-                )
-        elif self.model_path.exists() and not overwrite:
-            raise FileExistsError(
-                f"{folder} holds a finished run. Choose another folder, or pass --overwrite."
-            )
+    def snapshot(self, stepper: Stepper) -> Callable[[], None]:
+        """Copy the run as it stands, and return the function that saves that copy."""
+        rows = {"log": json.dumps(self.log), "validation": json.dumps(self.validation)}
+        state = copy.deepcopy(stepper.state_dict()) | rows | {"identity": self._identity}
+        model = checkpoint_bytes(stepper.network)
 
-    def restore(self, network: Network, optimizer: Optimizer) -> None:
-        """Take up an unfinished run, if there is one."""
-        if self._state is not None:
-            network.load_state_dict(self._state["network"])
-            optimizer.load_state_dict(self._state["optimizer"])
-            self.log, self._state = json.loads(self._state["log"]), None
+        def save() -> None:
+            with replacing(self.folder / _STATE) as scratch, scratch.open("wb") as file:
+                torch.save(state, file)
+            with replacing(self.folder / LAST) as scratch:
+                scratch.write_bytes(model)
+            self._write_rows(_LOG, self.log)
 
-    def save_progress(self, network: Network, optimizer: Optimizer) -> None:
-        """Save what :meth:`restore` needs, and the log so far."""
-        state = {
-            "identity": self._identity,
-            "network": network.state_dict(),
-            "optimizer": optimizer.state_dict(),
-            "log": json.dumps(self.log),
-        }
-        with replacing(self._state_path) as scratch, scratch.open("wb") as file:
-            torch.save(state, file)
-        self._write_log()
+        return save
+
+    def add_validation(self, row: dict[str, float], network: Network) -> None:
+        """Record a validation, and keep the network if none has scored better."""
+        measure = network.recipe.train.best_by
+        sign = -1 if measure == "mae" else 1
+        if all(sign * row[measure] > sign * earlier[measure] for earlier in self.validation):
+            save_checkpoint(network, self.folder / BEST)
+        self.validation.append(row)
+        self._write_rows(_VALIDATION, self.validation)
 
     def finish(self, network: Network) -> None:
-        """Save the model, and drop what only resuming needs."""
-        self._write_log()
-        save_checkpoint(network, self.model_path)
-        self._state_path.unlink(missing_ok=True)
+        """Save the model, and drop what only resuming needs or an overwritten run left."""
+        self._write_rows(_LOG, self.log)
+        save_checkpoint(network, self.folder / MODEL)
+        for name in (*(() if self.validation else (BEST, _VALIDATION)), LAST, _STATE):
+            (self.folder / name).unlink(missing_ok=True)
 
-    def _write_log(self) -> None:
+    def _write_rows(self, name: str, rows: Rows) -> None:
         with (
-            replacing(self._log_path) as scratch,
+            replacing(self.folder / name) as scratch,
             scratch.open("w", newline="", encoding="utf-8") as file,
         ):
-            writer = csv.DictWriter(file, list(self.log[0]))
+            writer = csv.DictWriter(file, list(rows[0]))
             writer.writeheader()
-            writer.writerows(self.log)
+            writer.writerows(rows)
+
+
+@contextmanager
+def claim_folder(folder: Path, description: Any, overwrite: bool) -> Iterator[RunFolder]:
+    """Hold a folder for the run that ``description``, any JSON value, tells from all others.
+
+    A folder with another run's work is refused, unless told to ``overwrite`` it.
+    """
+    identity = hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise FileExistsError(f"Another run is now training in {folder}.") from None
+    with lock:
+        remove_partial_files(folder)
+        yield RunFolder(folder, identity, _unfinished_state(folder, identity, overwrite))
+
+
+def _unfinished_state(folder: Path, identity: str, overwrite: bool) -> dict[str, Any] | None:
+    if (folder / _STATE).exists():
+        state = torch.load(folder / _STATE, map_location="cpu", weights_only=True)
+        if state["identity"] == identity:
+            return state
+        if not overwrite:
+            raise FileExistsError(
+                f"{folder} holds an unfinished run of another recipe or other classes. Repeat "
+                "that run's command to finish it, choose another folder, or pass --overwrite."
+            )
+    elif not overwrite and any((folder / name).exists() for name in (MODEL, BEST, LAST)):
+        raise FileExistsError(
+            f"{folder} holds a finished run. Choose another folder, or pass --overwrite."
+        )
+    return None

@@ -1,36 +1,40 @@
-"""Train a recipe on a folder of groups."""
+"""Train a recipe on groups of pictures and masks."""
 
-import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import torch
-from torch.optim import Optimizer
+from accelerate.utils import broadcast_object_list
+from rich.progress import Progress
 
 from cosodkit_models.builder import create_model
 from cosodkit_models.data.dataset import GroupDataset
 from cosodkit_models.data.loader import Batch, group_loader
-from cosodkit_models.devices import choose_device
 from cosodkit_models.feature_cache import cached_views
+from cosodkit_models.fine_tuning import start_from
 from cosodkit_models.kinship import nearest_classes
 from cosodkit_models.network import Network
-from cosodkit_models.optimization import create_optimizer, set_learning_rates
-from cosodkit_models.progress import progress_bar
+from cosodkit_models.processes import processes
+from cosodkit_models.progress import progress_bar, say
 from cosodkit_models.recipe.graph import Graph
 from cosodkit_models.recipe.loading import Overrides, RecipeSource, load_recipe
 from cosodkit_models.recipe.schema import Recipe, RecipeError
-from cosodkit_models.run_folder import RunFolder
+from cosodkit_models.run_folder import MODEL, RunFolder, claim_folder
+from cosodkit_models.stepper import Stepper, seed
+from cosodkit_models.validation import validate
 
 
 def train(
     recipe: RecipeSource,
-    data: str | Path,
+    data: str | Path | GroupDataset,
     out: str | Path,
     overrides: Overrides = (),
     remove: Iterable[str] = (),
     *,
+    init: str | Path | None = None,
     device: str | torch.device | None = None,
     workers: int | None = None,
     cache: str | Path | None = None,
@@ -41,42 +45,58 @@ def train(
     """Train a recipe, and return the path of the ``model.safetensors`` written to ``out``.
 
     Progress is saved every ``save_every`` seconds, and the same call carries on from there.
+    Under ``torchrun`` or ``accelerate launch``, every process makes this call.
 
     Args:
         recipe: as for ``load_recipe``, as are ``overrides`` and ``remove``.
-        data: a folder with ``images/<group>/`` and ``masks/<group>/``.
+        data: a folder with ``images/<group>/`` and ``masks/<group>/``, or a ``GroupDataset``.
+        init: a checkpoint's path or a shipped model's name, to fine-tune.
         device: CUDA by default if there is a card, else the CPU.
         workers: processes that read pictures; see ``group_loader``.
         cache: where ``train.cached_views`` are kept; ``cache`` within ``out`` by default.
         overwrite: replace a finished run, or an unfinished one of another recipe.
         progress: show a progress bar.
     """
-    loaded, device = load_recipe(recipe, overrides, remove), choose_device(device)
+    loaded, out = load_recipe(recipe, overrides, remove), Path(out)
     _check_trainable(loaded)
-    dataset, _ = GroupDataset(data).split(loaded.train.held_out)
-    run = RunFolder(Path(out), loaded, dataset, overwrite)
-    gpus = range(torch.cuda.device_count() if device.type == "cuda" else 0)
-    with torch.random.fork_rng(gpus), progress_bar(progress) as bar:
-        _seed(device, loaded.train.seed)
-        network = create_model(loaded, class_names=dataset.class_names).to(device)
-        optimizer = create_optimizer(network)
-        run.restore(network, optimizer)
+    whole = data if isinstance(data, GroupDataset) else GroupDataset(data)
+    dataset, held_out = whole.split(loaded.train.held_out)
+    with ExitStack() as stack:
+        accelerator = stack.enter_context(
+            processes(device, log_with="tensorboard", project_dir=str(out))
+        )
+        device, count = accelerator.device, accelerator.num_processes
+        # The recipe that is saved gives the same steps in one process.
+        loaded = load_recipe(loaded, {"train.accumulate": loaded.train.accumulate * count})
+        # Not the files, so that a damaged picture can be deleted and the run carried on.
+        described = [loaded.model_dump(), whole.class_names, init and str(init)]
+        run = None
+        if accelerator.is_main_process:
+            run = stack.enter_context(claim_folder(out, described, overwrite))
+        state, first_step = broadcast_object_list([run and run.state, run and len(run.log)])
+
+        bar = stack.enter_context(progress_bar(progress and run is not None))
+        gpus = range(torch.cuda.device_count() if device.type == "cuda" else 0)
+        stack.enter_context(torch.random.fork_rng(gpus))
+        seed(device, loaded.train.seed)
+        network = _first_network(loaded, dataset, init, bar).to(device)
         views = None
         if loaded.train.cached_views:
-            views = cached_views(network, dataset, Path(cache or Path(out, "cache")), workers, bar)
-        kin = (
-            nearest_classes(network.backbone, dataset, bar, views) if loaded.train.related else None
+            views = cached_views(network, dataset, Path(cache or out / "cache"), workers, bar)
+        kin = None
+        if loaded.train.related:
+            kin = nearest_classes(network.backbone, dataset, bar, views)
+        stepper = Stepper(network, accelerator)
+        if state is not None:
+            stepper.load_state_dict(state)
+        share = accelerator.process_index, count
+        batches = group_loader(dataset, loaded, first_step, workers, device, views, kin, share)
+        accelerator.init_trackers(
+            "tensorboard", init_kwargs={"tensorboard": {"purge_step": first_step + 1}}
         )
-        task = bar.add_task("train", total=loaded.train.steps, completed=len(run.log))
-        last_save = time.monotonic()
-        for batch in group_loader(dataset, loaded, len(run.log), workers, device, views, kin):
-            run.log.append(take_step(network, optimizer, batch, len(run.log)))
-            bar.update(task, advance=1, description=f"loss {run.log[-1]['loss']:.4f}")
-            if time.monotonic() - last_save >= save_every:
-                run.save_progress(network, optimizer)
-                last_save = time.monotonic()
-    run.finish(network)
-    return run.model_path
+        _take_steps(stepper, batches, first_step, held_out, run, save_every, bar)
+        accelerator.wait_for_everyone()
+    return out / MODEL
 
 
 def _check_trainable(recipe: Recipe) -> None:
@@ -88,33 +108,49 @@ def _check_trainable(recipe: Recipe) -> None:
         raise RecipeError('train.cached_views needs a frozen backbone: backbone.train = "none".')
 
 
-def take_step(network: Network, optimizer: Optimizer, batch: Batch, step: int) -> dict[str, float]:
-    """Update the weights once, and return the row of the log."""
-    settings, device = network.recipe.train, batch.images.device
-    _seed(device, settings.seed, step + 1)  # so that dropout is the same in a resumed run
-    set_learning_rates(optimizer, settings, step)
-    with torch.autocast(device.type, torch.bfloat16, enabled=settings.precision == "bfloat16"):
-        losses = network.compute_losses(*batch)
-    terms = torch.stack(list(losses.values()))
-    terms.sum().backward()
-    values = dict(zip((f"losses.{name}" for name in losses), terms.tolist(), strict=True))
-    for name, value in values.items():
-        if not math.isfinite(value):
-            raise FloatingPointError(
-                f"{name} is {value} at step {step + 1}, so training has stopped. "
-                "Try a lower train.optimizer.lr."
-            )
-    if settings.optimizer.clip_norm is not None:
-        torch.nn.utils.clip_grad_norm_(network.parameters(), settings.optimizer.clip_norm)
-    optimizer.step()
-    optimizer.zero_grad()
-    rate = optimizer.param_groups[0]["lr"]
-    return {"step": step + 1, "lr": rate, "loss": sum(values.values()), **values}
+def _first_network(
+    recipe: Recipe, dataset: GroupDataset, init: str | Path | None, bar: Progress
+) -> Network:
+    if init is None:
+        return create_model(recipe, class_names=dataset.class_names)
+    network, fresh = start_from(init, recipe, dataset.class_names)
+    if fresh:
+        say(bar, f"Not taken from {init}, and so trained afresh: {', '.join(fresh)}")
+    return network
 
 
-def _seed(device: torch.device, *key: int) -> None:
-    """Seed only the generators that ``train`` gives back as it found them."""
-    seed = int(np.random.SeedSequence(key).generate_state(1)[0])
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.manual_seed_all(seed)
+def _take_steps(
+    stepper: Stepper,
+    batches: Iterator[Batch],
+    first_step: int,
+    held_out: GroupDataset,
+    run: RunFolder | None,
+    save_every: float,
+    bar: Progress,
+) -> None:
+    """Train to the last step. Only the first process has a ``run`` to write to."""
+    network, accelerator, settings = stepper.network, stepper.accelerator, stepper.settings
+    task = bar.add_task("train", total=settings.steps, completed=first_step)
+    last_save = time.monotonic()
+    for step in range(first_step, settings.steps):
+        # The first step's save marks the folder as this run's, before any best.safetensors.
+        due = step == 0 or time.monotonic() - last_save >= save_every
+        save = run.snapshot(stepper) if run and due else None
+        row = stepper(list(islice(batches, settings.accumulate // accelerator.num_processes)), step)
+        accelerator.log({key: row[key] for key in row if key != "step"}, step + 1)
+        bar.update(task, advance=1, description=f"loss {row['loss']:.4f}")
+        if run:
+            run.log.append(row)
+        if save:  # only now are the weights before this step known to give a finite loss
+            save()
+            last_save = time.monotonic()
+        if held_out.groups and (
+            step + 1 == settings.steps or not (step + 1) % settings.validate_every
+        ):
+            scores = validate(network, held_out, accelerator)
+            accelerator.log({f"validation/{key}": scores[key] for key in scores}, step + 1)
+            say(bar, f"Step {step + 1}: held-out {settings.best_by} {scores[settings.best_by]:.4f}")
+            if run:
+                run.add_validation({"step": step + 1, **scores}, network)
+    if run:
+        run.finish(network)

@@ -1,5 +1,6 @@
-"""The arguments that several commands share."""
+"""What several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -19,3 +20,9 @@ DeviceOption = Annotated[
 BackboneOption = Annotated[
     Path | None, typer.Option(help="A local copy of the backbone's weights, for use offline.")
 ]
+
+
+def announce(text: str) -> None:
+    """Print a command's last line once, however many processes shared its work."""
+    if os.environ.get("RANK", "0") == "0":
+        typer.echo(text)

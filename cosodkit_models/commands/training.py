@@ -6,7 +6,13 @@ from typing import Annotated
 import typer
 
 import cosodkit_models as models
-from cosodkit_models.commands.options import DeviceOption, RecipeArgument, RemoveOption, SetOption
+from cosodkit_models.commands.options import (
+    DeviceOption,
+    RecipeArgument,
+    RemoveOption,
+    SetOption,
+    announce,
+)
 
 app = typer.Typer()
 
@@ -14,8 +20,18 @@ app = typer.Typer()
 @app.command()
 def train(
     recipe: RecipeArgument,
-    data: Annotated[Path, typer.Option(help="A folder with images/<group>/ and masks/<group>/.")],
-    out: Annotated[Path, typer.Option(help="The folder for model.safetensors and log.csv.")],
+    out: Annotated[Path, typer.Option(help="The folder for model.safetensors and the logs.")],
+    data: Annotated[
+        list[Path] | None,
+        typer.Option(help="A folder with images/<group>/ and masks/<group>/; may be repeated."),
+    ] = None,
+    images: Annotated[
+        list[Path] | None, typer.Option(help="A folder of groups of pictures; may be repeated.")
+    ] = None,
+    masks: Annotated[list[Path] | None, typer.Option(help="The masks of each --images.")] = None,
+    init: Annotated[
+        str | None, typer.Option(help="A checkpoint, or a shipped model's name, to fine-tune.")
+    ] = None,
     overrides: SetOption = None,
     remove: RemoveOption = None,
     device: DeviceOption = None,
@@ -28,16 +44,20 @@ def train(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run in --out.")] = False,
 ) -> None:
     """Train a recipe. The same command carries on a run that was stopped."""
+    data, images, masks = data or [], images or [], masks or []
+    if len(images) != len(masks) or not (data or images):
+        raise typer.BadParameter("Give --data, or one --masks for each --images.")
     path = models.train(
         recipe,
-        data,
+        models.GroupDataset(*data, *zip(images, masks, strict=True)),
         out,
         overrides or (),
         remove or (),
+        init=init,
         device=device,
         workers=workers,
         cache=cache,
         overwrite=overwrite,
         progress=True,
     )
-    typer.echo(f"Wrote {path}")
+    announce(f"Wrote {path}")

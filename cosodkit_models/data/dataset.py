@@ -2,43 +2,70 @@
 
 import copy
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeAlias
+
+import numpy as np
 
 from cosodkit_models.data.folders import find_groups, pair_files, raise_problems
 from cosodkit_models.data.reading import upright_size
+
+DataSource: TypeAlias = str | Path | tuple[str | Path, str | Path]
+"""A folder with ``images/`` and ``masks/``, or a folder of pictures and one of masks."""
 
 # A mask may be a resized copy of its picture, whose sides were rounded.
 _ASPECT_SLACK = 0.05
 
 
 class GroupDataset:
-    """The pairs of picture and mask in a folder with ``images/<group>/`` and ``masks/<group>/``."""
+    """The pairs of picture and mask in one or more sets of groups.
 
-    def __init__(self, folder: str | Path) -> None:
-        folder = Path(folder)
-        if not ((folder / "images").is_dir() and (folder / "masks").is_dir()):
-            raise NotADirectoryError(
-                f"{folder} is not a data folder. It must hold images/<group>/ and masks/<group>/."
-            )
-        pairs = pair_files(find_groups(folder / "images"), folder / "masks", "mask")
-        self.class_names = list(pairs)
-        self.groups = list(pairs.values())
+    Groups of different sets stay apart even if they share a name, which may be a mere number.
+    As they may also be one class, neither is ever used as the other's negative.
+    """
+
+    def __init__(self, source: DataSource, *more: DataSource) -> None:
+        self.class_names: list[str] = []
+        self.groups: list[list[tuple[Path, Path]]] = []
+        for images, masks in map(_folders, (source, *more)):
+            for name, pairs in pair_files(find_groups(images), masks, "mask").items():
+                self.class_names.append(name)
+                self.groups.append(pairs)
         raise_problems([text for group in self.groups for pair in group if (text := _fault(*pair))])
 
     def split(self, share: float) -> tuple[Self, Self]:
-        """Return the groups to train on, and an evenly spaced ``share`` of them held out."""
-        total = len(self.groups)
-        count = max(round(share * total), 1) if share else 0
-        if count >= total:
-            raise ValueError("train.held_out leaves no group to train on. Set it to 0.")
-        held = [(2 * at + 1) * total // (2 * count) for at in range(count)]
-        return self._part([label for label in range(total) if label not in held]), self._part(held)
+        """Return the groups to train on, and an evenly spaced ``share``, rounded down, held out."""
+        names = list(dict.fromkeys(self.class_names))
+        count = int(round(share * len(names), 6))
+        held = {names[(2 * at + 1) * len(names) // (2 * count)] for at in range(count)}
+        return self._part(set(names) - held), self._part(held)
 
-    def _part(self, labels: list[int]) -> Self:
+    def other_class(self, label: int, random: np.random.Generator) -> int:
+        """Draw a class of another name than ``label``, or that one if there is none."""
+        names = self.class_names[label:] + self.class_names[:label]
+        steps = [step for step, name in enumerate(names) if name != names[0]] or [0]
+        return (label + steps[random.integers(len(steps))]) % len(names)
+
+    def _part(self, names: set[str]) -> Self:
         part = copy.copy(self)
+        labels = [label for label, name in enumerate(self.class_names) if name in names]
         part.groups = [self.groups[label] for label in labels]
         part.class_names = [self.class_names[label] for label in labels]
         return part
+
+
+def _folders(source: DataSource) -> tuple[Path, Path]:
+    if isinstance(source, tuple):
+        images, masks = map(Path, source)
+        if images.resolve() == masks.resolve():
+            raise ValueError(f"{images} is given for both the pictures and the masks.")
+        return images, masks
+    images, masks = Path(source, "images"), Path(source, "masks")
+    if not (images.is_dir() and masks.is_dir()):
+        raise NotADirectoryError(
+            f"{source} is not a data folder. It must hold images/<group>/ and masks/<group>/. "
+            "Give folders of other names with --images and --masks."
+        )
+    return images, masks
 
 
 def _fault(picture: Path, mask: Path) -> str | None:

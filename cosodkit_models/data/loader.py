@@ -42,18 +42,21 @@ def group_loader(
     device: str | torch.device = "cpu",
     views: ViewSource | None = None,
     kin: Sequence[Sequence[int]] | None = None,
+    share: tuple[int, int] = (0, 1),
 ) -> Iterator[Batch]:
-    """Yield a :class:`Batch` on ``device`` for each training step from ``first_step`` on.
+    """Yield ``train.accumulate`` batches on ``device`` for each step from ``first_step`` on.
 
-    A batch depends only on the data, the recipe and the step's number, so neither ``workers`` nor
+    A batch depends only on the data, the recipe and its own number, so neither ``workers`` nor
     a restart changes it. Reading uses the spare cores by default if it feeds a GPU.
     ``kin`` lists each class's nearest classes, which ``train.related`` needs.
+    With ``share=(index, count)``, ``count`` processes take the batches in turn.
     """
     if recipe.train.related and kin is None:
         raise ValueError("train.related is set. Pass kin=nearest_classes(backbone, dataset).")
-    steps = _Steps(dataset, recipe, views or Scenes(dataset, recipe), kin)
-    numbers = range(first_step, recipe.train.steps)
-    for view, targets, labels, sizes in load(steps, numbers, workers, device):
+    batches = _Batches(dataset, recipe, views or Scenes(dataset, recipe), kin)
+    (index, count), each_step = share, recipe.train.accumulate
+    numbers = range(first_step * each_step + index, recipe.train.steps * each_step, count)
+    for view, targets, labels, sizes in load(batches, numbers, workers, device):
         # Bytes cross between processes and to the GPU, and become floats only there.
         picture, owners, targets, labels = (
             each.to(device, non_blocking=True) for each in (*view[:2], targets, labels)
@@ -93,7 +96,7 @@ def stack_views(views: Sequence[View]) -> View:
     return View(stack(pictures), stack(owners), by_name)
 
 
-class _Steps(Dataset[tuple[View, Tensor, Tensor, list[int]]]):
+class _Batches(Dataset[tuple[View, Tensor, Tensor, list[int]]]):
     def __init__(
         self,
         dataset: GroupDataset,
@@ -101,16 +104,17 @@ class _Steps(Dataset[tuple[View, Tensor, Tensor, list[int]]]):
         views: ViewSource,
         kin: Sequence[Sequence[int]] | None,
     ) -> None:
-        self.counts = [len(group) for group in dataset.groups]
-        self.settings, self.views, self.kin = recipe.train, views, kin
+        self.dataset, self.settings, self.views, self.kin = dataset, recipe.train, views, kin
 
-    def __getitem__(self, step: int) -> tuple[View, Tensor, Tensor, list[int]]:
-        random = np.random.default_rng([self.settings.seed, step])
-        labels, sizes = draw_groups(self.counts, self.settings, random)
+    def __getitem__(self, number: int) -> tuple[View, Tensor, Tensor, list[int]]:
+        random = np.random.default_rng([self.settings.seed, number])
+        labels, sizes = draw_groups(self.dataset, self.settings, random)
         views, targets = [], []
         for label, size in zip(labels, sizes, strict=True):
             family = draw_family(label, self.kin, self.settings.related, random)
-            for member in draw_members(family, size, self.counts, self.settings.absent, random):
+            # Kin that another group of the batch stands for would be their own negative.
+            family = [each for each in family if each == label or each not in labels]
+            for member in draw_members(family, size, self.dataset, self.settings.absent, random):
                 views.append(self.views(*member, random))
                 owners = views[-1].owners.numpy()
                 targets.append(

@@ -53,9 +53,9 @@ def read_mask(path: Path) -> Tensor:
     return torch.from_numpy(levels > 0)
 
 
-def read_prediction(path: Path, size: tuple[int, int]) -> Tensor:
+def read_prediction(source: PictureSource, size: tuple[int, int]) -> Tensor:
     """Return a predicted mask as 8-bit grey levels, at a true mask's (height, width)."""
-    image = _upright(path)
+    image = _upright(source)
     grey = _varying_alpha(image) or _eight_bit(image).convert("L")
     return torch.from_numpy(np.array(grey.resize(size[::-1], Image.Resampling.BILINEAR)))
 

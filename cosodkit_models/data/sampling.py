@@ -4,23 +4,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cosodkit_models.data.scenes import other_class
+from cosodkit_models.data.dataset import GroupDataset
 from cosodkit_models.recipe.schema import TrainSettings
 
 _SAME_STRANGER_CLASS = 0.5
 
 
 def draw_groups(
-    counts: Sequence[int], settings: TrainSettings, random: np.random.Generator
+    dataset: GroupDataset, settings: TrainSettings, random: np.random.Generator
 ) -> tuple[list[int], list[int]]:
-    """Return distinct classes and a group size for each, given how many pictures each class has."""
+    """Return classes of distinct names, and a group size for each."""
+    names, counts = dataset.class_names, [len(group) for group in dataset.groups]
     order = random.permutation(len(counts)).tolist()
-    labels, sizes = [], []
-    for size in _wanted_sizes(settings, random)[: len(counts)]:
+    labels: list[int] = []
+    sizes = []
+    for size in _wanted_sizes(settings, random)[: len(set(names))]:
         # With mixed sizes, a class that can fill its group keeps the batch's shape constant.
         fitting = (each for each in order if settings.min_group_size and counts[each] >= size)
         labels.append(next(fitting, order[0]))
-        order.remove(labels[-1])
+        order = [each for each in order if names[each] != names[labels[-1]]]
         sizes.append(min(size, counts[labels[-1]]))
     return labels, [min(sizes)] * len(sizes) if settings.equal_groups else sizes
 
@@ -37,7 +39,7 @@ def draw_family(
 def draw_members(
     family: Sequence[int],
     size: int,
-    counts: Sequence[int],
+    dataset: GroupDataset,
     absent: float,
     random: np.random.Generator,
 ) -> list[tuple[int, int]]:
@@ -45,13 +47,13 @@ def draw_members(
 
     Those strangers stay under a third of the group, so that what it shares is never in doubt.
     """
-    pictures = [(label, index) for label in family for index in range(counts[label])]
+    pictures = [(label, index) for label in family for index in range(len(dataset.groups[label]))]
     members = [pictures[at] for at in random.permutation(len(pictures))[:size]]
     stranger = None
     for place in range(min(random.binomial(size, absent), (size - 1) // 3) if absent else 0):
         if stranger is None or random.random() > _SAME_STRANGER_CLASS:
-            stranger = other_class(family[0], len(counts), random)
-        members[place] = stranger, int(random.integers(counts[stranger]))
+            stranger = dataset.other_class(family[0], random)
+        members[place] = stranger, int(random.integers(len(dataset.groups[stranger])))
     return members
 
 

@@ -40,7 +40,7 @@ class Scenes:
     """Draws a fresh, augmented view around any picture of a data set."""
 
     def __init__(self, dataset: GroupDataset, recipe: Recipe) -> None:
-        self.groups, self.size = dataset.groups, recipe.train.image_size or recipe.image_size
+        self.dataset, self.size = dataset, recipe.train.image_size or recipe.image_size
         self.settings = recipe.train.augmentation
 
     def __call__(self, label: int, index: int, random: np.random.Generator) -> View:
@@ -75,13 +75,13 @@ class Scenes:
         )
 
     def _read(self, source: tuple[int, int]) -> tuple[Image.Image, Image.Image]:
-        picture, mask = self.groups[source[0]][source[1]]
+        picture, mask = self.dataset.groups[source[0]][source[1]]
         return read_picture(picture), Image.fromarray(read_mask(mask).numpy()).convert("L")
 
     def _draw(self, label: int, same_class: bool, random: np.random.Generator) -> tuple[int, int]:
         if not same_class:
-            label = other_class(label, len(self.groups), random)
-        return label, int(random.integers(len(self.groups[label])))
+            label = self.dataset.other_class(label, random)
+        return label, int(random.integers(len(self.dataset.groups[label])))
 
     def _collage_cells(self, random: np.random.Generator) -> list[tuple[int, int, int, int]]:
         """Cut the scene in two, then perhaps each half in two the other way."""
@@ -122,8 +122,3 @@ class Scenes:
                 picture.paste(donor, (left, top), mask)
                 owners[region][shape] = source[0]
                 return
-
-
-def other_class(label: int, classes: int, random: np.random.Generator) -> int:
-    """Draw any class but ``label``, or that one if there is no other."""
-    return (label + 1 + int(random.integers(max(classes - 1, 1)))) % classes

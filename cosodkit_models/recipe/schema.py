@@ -88,6 +88,9 @@ class TrainSettings(_Table):
     seed: NonNegativeInt = 0
     image_size: PositiveInt | None = None
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    validate_every: PositiveInt = 1000
+    best_by: Literal["s_measure", "jaccard", "max_f", "max_e", "mae"] = "s_measure"
+    accumulate: PositiveInt = 1
     groups: PositiveInt = 2
     group_size: PositiveInt = 5
     min_group_size: PositiveInt | None = None
@@ -96,7 +99,7 @@ class TrainSettings(_Table):
     related: _Fraction = 0.0
     cached_views: NonNegativeInt = 0
     backbone_lr: PositiveFloat | None = None
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["float32", "bfloat16", "float16"] = "float32"
     optimizer: OptimizerSettings = OptimizerSettings()
     schedule: ScheduleSettings = ScheduleSettings()
     augmentation: AugmentationSettings = AugmentationSettings()

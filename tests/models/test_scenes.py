@@ -79,12 +79,14 @@ def test_mixed_sizes_keep_the_batch_constant_and_a_lone_image_wants_every_object
 
 def test_related_classes_join_the_target(data_folder):
     kin, mixed = [[1], [2], [0]], 0
-    for batch in batches(data_folder, {"train.related": 1.0}, kin=kin):
+    for batch in batches(data_folder, {"train.related": 1.0, "train.groups": 1}, kin=kin):
         offsets = (painted(batch).sum((2, 3)).argmax(1) - image_labels(batch)) % 3
         assert offsets.max() <= 1
         assert torch.equal(batch.targets, batch.objects)
         mixed += offsets.sum()
     assert mixed > 10
+    for batch in batches(data_folder, {"train.related": 1.0, "train.groups": 3}, kin=kin):
+        assert torch.equal(painted(batch).sum((2, 3)).argmax(1), image_labels(batch))
 
 
 def test_nearest_classes_are_those_that_look_alike(tmp_path, monkeypatch):
@@ -159,7 +161,7 @@ def test_a_cache_that_will_not_fit_is_refused(data_folder, tmp_path, monkeypatch
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
     with pytest.raises(OSError, match=r"needs .* MB, and .* has 1.0 kB free"):
         open_cache(data_folder, tmp_path)
-    assert not list(tmp_path.iterdir())
+    assert not list(tmp_path.glob("[!.]*"))
 
 
 def test_training_from_a_filled_cache_leaves_the_backbone_idle(data_folder, tmp_path, monkeypatch):

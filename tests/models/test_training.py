@@ -1,4 +1,3 @@
-import csv
 import json
 
 import pytest
@@ -16,7 +15,6 @@ from cosodkit_models import (
     predict,
     save_checkpoint,
     train,
-    training,
 )
 from cosodkit_models.optimization import create_optimizer, set_learning_rates
 from tests.pictures import TINY, make_data_folder
@@ -30,33 +28,8 @@ def test_training_learns_to_mask_new_pictures(recipe, data_folder, tmp_path):
     predict(unseen / "images", tmp_path / "masks", model)
     assert evaluate(tmp_path / "masks", unseen / "masks")["jaccard"] > 0.8
     assert load_checkpoint(model).class_names == ["blue", "green", "red"]
-    assert sorted(path.name for path in model.parent.iterdir()) == ["log.csv", "model.safetensors"]
-
-
-def test_a_stopped_run_resumes_to_the_same_weights(data_folder, tmp_path, monkeypatch):
-    def run(folder, settings=TINY):
-        return train(
-            "topicnet", data_folder, tmp_path / folder, settings, device="cpu", save_every=0
-        )
-
-    unbroken, take_step, taken = run("unbroken"), training.take_step, []
-
-    def stop_once(*arguments):
-        taken.append(arguments[-1])
-        if len(taken) == 3:
-            raise KeyboardInterrupt
-        return take_step(*arguments)
-
-    monkeypatch.setattr(training, "take_step", stop_once)
-    with pytest.raises(KeyboardInterrupt):
-        run("stopped")
-    with pytest.raises(FileExistsError, match="unfinished run of another recipe"):
-        run("stopped", TINY | {"train.seed": 1})
-    resumed = run("stopped")
-    assert taken == [0, 1, 2, 2, 3]
-    assert_close(load_file(resumed), load_file(unbroken), rtol=0, atol=0)
-    log = list(csv.DictReader((resumed.parent / "log.csv").read_text().splitlines()))
-    assert [row["step"] for row in log] == ["1", "2", "3", "4"]
+    left = sorted(path.name for path in model.parent.glob("[!.]*"))
+    assert left == ["log.csv", "model.safetensors", "tensorboard"]
 
 
 def test_a_finished_run_is_replaced_only_when_asked(data_folder, tmp_path):
@@ -67,13 +40,6 @@ def test_a_finished_run_is_replaced_only_when_asked(data_folder, tmp_path):
     with pytest.raises(FileExistsError, match="finished run"):
         train("deepacg", data_folder, tmp_path, other)
     assert train("deepacg", data_folder, tmp_path, other, overwrite=True).read_bytes() != first
-
-
-def test_a_loss_that_is_not_finite_stops_the_run(data_folder, tmp_path):
-    settings = TINY | {"train.optimizer": {"name": "sgd", "lr": 1e30}}
-    with pytest.raises(FloatingPointError, match=r"losses.\w+ is (nan|inf) at step 2"):
-        train("deepacg", data_folder, tmp_path, settings)
-    assert not (tmp_path / "model.safetensors").exists()
 
 
 @pytest.mark.parametrize(
@@ -123,6 +89,37 @@ def test_a_checkpoint_gives_the_same_network(rule, downloads, published, tmp_pat
     assert (loaded.recipe, loaded.class_names) == (model.recipe, ["a", "é"])
     assert loaded.recipe.steps["matched"]["epsilon"] == 0.01
     assert published["downloads"] == downloads
+
+
+def test_a_compiled_network_is_saved_as_a_plain_one(tmp_path):
+    model = create_model("deepacg", overrides=TINY)
+    expected = model.state_dict()
+    model.steps["mask"] = torch.compile(model.steps["mask"])
+    save_checkpoint(torch.compile(model), tmp_path / "model.safetensors")
+    assert_close(load_checkpoint(tmp_path / "model.safetensors").state_dict(), expected)
+
+
+@pytest.mark.parametrize(("rule", "downloads"), [("all", 0), ("none", 2)])
+def test_fine_tuning_starts_from_all_but_the_classes(
+    rule, downloads, published, data_folder, tmp_path, capsys
+):
+    settings = TINY | {"backbone.train": rule, "backbone.pretrained": True}
+    source = create_model("deepacg", overrides=settings, class_names=["a", "b", "c"])
+    save_checkpoint(source, first := tmp_path / "first.safetensors")
+    published["downloads"] = 0
+    still = settings | {"train.optimizer.lr": 1e-12, "train.seed": 5}
+    tuned = train("deepacg", data_folder, tmp_path / "run", still, init=first, progress=True)
+    assert published["downloads"] == downloads
+    assert "trained afresh: steps.scam\n" in capsys.readouterr().err
+    before, after = dict(source.named_parameters()), dict(load_checkpoint(tuned).named_parameters())
+    moved = {name for name in before if (before[name] - after[name]).abs().max() > 1e-6}
+    assert {name.split(".")[1] for name in moved} == {"scam"}
+    for change, message in [
+        ({"backbone.name": "test_vit"}, "has the backbone"),
+        ({"steps.decoder.width": 24}, "steps.decoder in .* does not fit"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            train("deepacg", data_folder, tmp_path / "other", still | change, init=first)
 
 
 def test_a_backbone_is_left_out_only_if_timm_can_give_it_again(published, tmp_path):

@@ -1,0 +1,26 @@
+"""Scoring a network on held-out groups, as ``predict`` and then ``evaluate`` would."""
+
+from accelerate import Accelerator
+from accelerate.utils import broadcast, gather_object
+
+from cosodkit.metrics import score_mask, summarize
+from cosodkit_models.data.dataset import GroupDataset
+from cosodkit_models.data.reading import read_mask, read_prediction
+from cosodkit_models.network import Network
+from cosodkit_models.outputs.pictures import to_grey
+from cosodkit_models.predictor import Predictor
+
+
+def validate(network: Network, dataset: GroupDataset, accelerator: Accelerator) -> dict[str, float]:
+    """Return the figures of ``evaluate``. Each process predicts its share of the groups."""
+    # Running statistics drift apart between processes, and the first one's are saved.
+    broadcast([each for each in network.buffers() if each.is_floating_point()])
+    predictor, scores = Predictor(network, accelerator.device), []
+    for group in dataset.groups[accelerator.process_index :: accelerator.num_processes]:
+        pictures, truths = zip(*group, strict=True)
+        for mask, path in zip(predictor.masks(pictures), truths, strict=True):
+            truth = read_mask(path)
+            size = truth.shape[0], truth.shape[1]
+            scores.append(score_mask(read_prediction(to_grey(mask), size), truth))
+    network.train()
+    return summarize(gather_object(scores))

@@ -1,0 +1,253 @@
+"""What a run promises: the same weights however it is split, stopped or spread over processes."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from accelerate.state import AcceleratorState
+from filelock import FileLock
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.testing import assert_close
+
+from cosodkit_models import (
+    GroupDataset,
+    create_model,
+    evaluate,
+    group_loader,
+    load_checkpoint,
+    predict,
+    train,
+)
+from cosodkit_models.processes import processes
+from cosodkit_models.stepper import Stepper
+from tests.pictures import TINY
+
+VALIDATED = TINY | {"train.held_out": 0.34, "train.validate_every": 2}
+
+
+def rows(path):
+    return list(csv.DictReader(path.read_text().splitlines()))
+
+
+def same_weights(one, other):
+    assert_close(load_file(one), load_file(other), rtol=0, atol=0)
+
+
+def command(data, out, settings):
+    changes = [f"--set={key}={json.dumps(value)}" for key, value in settings.items()]
+    return ["train", "topicnet", f"--data={data}", f"--out={out}", "--device=cpu", *changes]
+
+
+def test_a_run_that_dies_at_any_write_resumes_to_the_same_files(data_folder, tmp_path, monkeypatch):
+    def run(folder, settings=VALIDATED):
+        return train("topicnet", data_folder, folder, settings, device="cpu", save_every=0)
+
+    replace, left = Path.replace, [10**6]
+
+    def die_or_replace(scratch, path):
+        left[0] -= 1
+        if left[0] < 0:
+            raise KeyboardInterrupt
+        return replace(scratch, path)
+
+    monkeypatch.setattr(Path, "replace", die_or_replace)
+    unbroken = run(tmp_path / "unbroken").parent
+    writes = 10**6 - left[0]
+    assert writes > 15
+    for allowed in range(writes):
+        folder, left[0] = tmp_path / str(allowed), allowed
+        with pytest.raises(KeyboardInterrupt):
+            run(folder)
+        left[0] = 10**6
+        if allowed == 5:
+            with pytest.raises(FileExistsError, match="unfinished run of another recipe"):
+                run(folder, VALIDATED | {"train.seed": 1})
+        run(folder)
+        for name in ("model.safetensors", "best.safetensors", "log.csv", "validation.csv"):
+            assert (folder / name).read_bytes() == (unbroken / name).read_bytes()
+
+
+def test_a_run_killed_halfway_through_a_save_resumes(data_folder, tmp_path):
+    script = f"""
+import os, torch, cosodkit_models
+save, saves = torch.save, []
+def save_or_die(state, file):
+    saves.append(save(state, file))
+    if len(saves) == 3:
+        file.truncate(1000)
+        os._exit(9)
+torch.save = save_or_die
+torch.set_num_threads({torch.get_num_threads()})
+cosodkit_models.train(
+    "topicnet", {str(data_folder)!r}, {str(tmp_path)!r}, {TINY!r}, device="cpu", save_every=0
+)
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 9
+    assert len(rows(tmp_path / "log.csv")) == 2
+    resumed = train("topicnet", data_folder, tmp_path, TINY, device="cpu")
+    same_weights(resumed, train("topicnet", data_folder, tmp_path / "whole", TINY, device="cpu"))
+    assert not list(tmp_path.glob(".*.partial"))
+
+
+def test_workers_and_the_order_of_a_folder_change_nothing(data_folder, tmp_path, monkeypatch):
+    first = train("deepacg", data_folder, tmp_path / "a", TINY, device="cpu", workers=0)
+    listing = Path.iterdir
+    monkeypatch.setattr(Path, "iterdir", lambda folder: reversed(list(listing(folder))))
+    second = train("deepacg", data_folder, tmp_path / "b", TINY, device="cpu", workers=2)
+    same_weights(first, second)
+
+
+def test_accumulating_steps_along_the_mean_gradient(data_folder):
+    settings = TINY | {"train.accumulate": 3, "train.optimizer": {"name": "sgd", "lr": 0.5}}
+    network = create_model("deepacg", overrides=settings, class_names="abc")
+    batches = list(group_loader(GroupDataset(data_folder), network.recipe))
+    assert len(batches) == 3 * network.recipe.train.steps
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    loss = sum(sum(network.compute_losses(*batch).values()) for batch in batches[:3]) / 3
+    gradients = torch.autograd.grad(loss, weights)
+    expected = [weight - 0.5 * each for weight, each in zip(weights, gradients, strict=True)]
+    with processes("cpu") as accelerator:
+        row = Stepper(network, accelerator)(batches[:3], 0)
+    assert not AcceleratorState._shared_state
+    assert row["loss"] == pytest.approx(loss.item())
+    assert_close(weights, expected)
+
+
+def test_two_processes_train_as_one_that_accumulates(data_folder, tmp_path):
+    # Plain SGD, so that the weights' change is the sum of the gradients.
+    settings = VALIDATED | {"train.optimizer.name": "sgd", "train.optimizer.lr": 1e-3}
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launch += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    launch += ["-m", "cosodkit_models"]
+    subprocess.run(
+        [*launch, *command(data_folder, tmp_path / "two", settings | {"train.accumulate": 2})],
+        check=True,
+        timeout=300,
+        env=os.environ | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}),
+    )
+    settings |= {"train.accumulate": 4}
+    one = load_checkpoint(train("topicnet", data_folder, tmp_path / "one", settings, device="cpu"))
+    two = load_checkpoint(tmp_path / "two" / "model.safetensors")
+    assert two.recipe == one.recipe
+    still = settings | {"train.optimizer.lr": 1e-20, "train.backbone_lr": 1e-20, "train.steps": 1}
+    start = load_checkpoint(train("topicnet", data_folder, tmp_path / "start", still))
+    start, one, two = (
+        torch.cat([weight.flatten() for weight in each.parameters()]) for each in (start, one, two)
+    )
+    assert (two - one).norm() < 1e-4 * (one - start).norm()
+    for name, key in (("log.csv", "loss"), ("validation.csv", "mae")):
+        logs = [[float(row[key]) for row in rows(tmp_path / run / name)] for run in ("one", "two")]
+        assert logs[1] == pytest.approx(logs[0], rel=1e-4)
+
+
+@pytest.mark.parametrize("best_by", ["s_measure", "mae"])
+def test_validation_gives_the_figures_of_predict_and_evaluate(best_by, data_folder, tmp_path):
+    settings = VALIDATED | {"train.steps": 7, "train.best_by": best_by, "train.optimizer.lr": 1e-2}
+    run = train("deepacg", data_folder, tmp_path / "run", settings).parent
+    assert load_checkpoint(run / "model.safetensors").class_names == ["blue", "red"]
+    table = [{key: float(row[key]) for key in row} for row in rows(run / "validation.csv")]
+    assert [row.pop("step") for row in table] == [2, 4, 6, 7]
+    best = (min if best_by == "mae" else max)(table, key=lambda row: row[best_by])
+    for name, row in (("model", table[-1]), ("best", best)):
+        predict(data_folder / "images" / "green", tmp_path / name, run / f"{name}.safetensors")
+        scores = evaluate(tmp_path / name, data_folder / "masks" / "green")
+        assert {key: scores[key] for key in row} == pytest.approx(row, abs=1e-12)
+    events = EventAccumulator(str(run / "tensorboard")).Reload()
+    logged = [float(row["loss"]) for row in rows(run / "log.csv")]
+    assert [event.value for event in events.Scalars("loss")] == pytest.approx(logged)
+    assert [event.step for event in events.Scalars("validation/mae")] == [2, 4, 6, 7]
+
+
+def test_validating_leaves_the_weights_alone(data_folder, tmp_path):
+    often, once = (
+        train(
+            "topicnet",
+            data_folder,
+            tmp_path / str(every),
+            VALIDATED | {"train.validate_every": every},
+            device="cpu",
+        )
+        for every in (1, 100)
+    )
+    same_weights(often, once)
+
+
+def test_a_loss_that_is_not_finite_spares_the_last_good_weights(data_folder, tmp_path):
+    settings = TINY | {"train.optimizer": {"name": "sgd", "lr": 1e30}}
+    with pytest.raises(FloatingPointError, match=r"losses.\w+ is (nan|inf) at step 2"):
+        train("deepacg", data_folder, tmp_path, settings, save_every=0)
+    assert not (tmp_path / "model.safetensors").exists()
+    assert load_checkpoint(tmp_path / "last.safetensors")(torch.rand(2, 3, 9, 9)).isfinite().all()
+
+
+def test_a_gradient_that_is_not_finite_stops_before_the_update(data_folder):
+    network = create_model("deepacg", overrides=TINY, class_names="abc")
+    next(network.steps.parameters()).register_hook(lambda gradient: gradient * torch.nan)
+    batch = next(group_loader(GroupDataset(data_folder), network.recipe))
+    with (
+        processes("cpu") as accelerator,
+        pytest.raises(FloatingPointError, match="gradient is nan"),
+    ):
+        Stepper(network, accelerator)([batch], 0)
+    assert all(weight.isfinite().all() for weight in network.parameters())
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_half_precision_follows_the_float32_run(precision, data_folder, tmp_path):
+    losses = []
+    for each in ("float32", precision):
+        settings = TINY | {"train.precision": each, "train.steps": 1}
+        run = train("deepacg", data_folder, tmp_path / each, settings).parent
+        losses.append(float(rows(run / "log.csv")[0]["loss"]))
+    assert losses[0] != losses[1]
+    assert losses[1] == pytest.approx(losses[0], rel=0.03)
+
+
+def test_a_folder_in_use_is_refused(data_folder, tmp_path):
+    with FileLock(tmp_path / ".lock"), pytest.raises(FileExistsError, match="Another run is now"):
+        train("deepacg", data_folder, tmp_path, TINY, overwrite=True)
+
+
+def test_sets_in_their_own_layouts_mix_and_namesakes_never_meet(data_folder, tmp_path):
+    for kind, name in (("images", "Image"), ("masks", "GroundTruth")):
+        shutil.copytree(data_folder / kind / "red", tmp_path / name / "red")
+        (tmp_path / name / "lone").mkdir()
+        shutil.copy(data_folder / kind / "blue" / "0.png", tmp_path / name / "lone")
+    dataset = GroupDataset(data_folder, (tmp_path / "Image", tmp_path / "GroundTruth"))
+    assert dataset.class_names == ["blue", "green", "red", "lone", "red"]
+    many = TINY | {"train.groups": 9, "train.steps": 20}
+    batches = list(group_loader(dataset, create_model("topicnet", overrides=many).recipe))
+    assert {tuple(sorted(batch.labels.tolist())) for batch in batches} == {
+        (0, 1, 2, 3),
+        (0, 1, 3, 4),
+    }
+    random = np.random.default_rng(0)
+    assert {dataset.other_class(2, random) for _ in range(50)} == {0, 1, 3}
+    assert [part.class_names for part in dataset.split(0.25)] == [
+        ["blue", "green", "lone"],
+        ["red", "red"],
+    ]
+    assert (
+        load_checkpoint(
+            train("topicnet", dataset, tmp_path / "run", TINY | {"train.groups": 4})
+        ).class_names
+        == dataset.class_names
+    )
+
+
+def test_the_training_size_is_only_for_training(data_folder):
+    network = create_model("deepacg", overrides=TINY | {"train.image_size": 32}, class_names="abc")
+    sides = []
+    network.backbone.register_forward_pre_hook(lambda _, given: sides.append(given[0].shape[-1]))
+    batch = next(group_loader(GroupDataset(data_folder), network.recipe))
+    network.compute_losses(*batch)
+    network(batch.images)
+    assert (batch.images.shape[-1], sides) == (32, [32, 48])
