@@ -1,5 +1,7 @@
 """The field's measures of a predicted mask, in torch."""
 
-from cosodkit.metrics.scores import MaskScores, score_mask, summarize
+from cosodkit.metrics.protocols import PROTOCOLS
+from cosodkit.metrics.scores import MaskScores, score_mask, score_masks
+from cosodkit.metrics.summary import mean_curves, summarize
 
-__all__ = ["MaskScores", "score_mask", "summarize"]
+__all__ = ["PROTOCOLS", "MaskScores", "mean_curves", "score_mask", "score_masks", "summarize"]
