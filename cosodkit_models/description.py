@@ -7,12 +7,17 @@ from typing import Any
 from torch import Tensor, nn
 
 from cosodkit_models.builder import create_model, probe
+from cosodkit_models.flops import count_flops
+from cosodkit_models.network import Network
 from cosodkit_models.recipe.graph import Input, Node
 from cosodkit_models.recipe.loading import Overrides, RecipeSource, load_recipe
 
+# Fixed, so that recipes compare: a block that looks across a group costs more in a larger one.
+_GROUP_SIZE = 5
+
 
 def describe(recipe: RecipeSource, overrides: Overrides = (), remove: Iterable[str] = ()) -> str:
-    """List a recipe's steps with their shapes and weights, its losses and its training settings.
+    """List a recipe's steps with their shapes and weights, its losses, settings and FLOPs.
 
     Nothing is downloaded.
     """
@@ -39,7 +44,17 @@ def describe(recipe: RecipeSource, overrides: Overrides = (), remove: Iterable[s
     lines.append("train:")
     settings = loaded.train.model_dump(exclude_none=True)
     lines += [f"  {key}: {json.dumps(value)}" for key, value in settings.items()]
-    return "\n".join([*lines, f"total: {_count(network):,} weights"])
+    return "\n".join([*lines, f"total: {_count(network):,} weights", _inference(network)])
+
+
+def _inference(network: Network) -> str:
+    owners = {step.owner for step in network.graph.inference_steps}
+    weights = _count(network.backbone) + sum(_count(network.steps[owner]) for owner in owners)
+    backbone, steps = (flops / 1e9 for flops in count_flops(network, _GROUP_SIZE))
+    return (
+        f"inference: {weights:,} weights, {backbone + steps:.4g} GFLOPs an image in a group of "
+        f"{_GROUP_SIZE} (backbone {backbone:.4g}, steps {steps:.4g}; a multiply-add is 2 FLOPs)"
+    )
 
 
 def _count(module: nn.Module) -> int:
