@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cosodkit_models.builder import create_model
     from cosodkit_models.checkpoint import load_checkpoint, save_checkpoint
+    from cosodkit_models.data.coco import import_coco
     from cosodkit_models.data.dataset import GroupDataset
     from cosodkit_models.data.loader import group_loader
     from cosodkit_models.description import describe
-    from cosodkit_models.evaluation import evaluate
+    from cosodkit_models.evaluation import compare, evaluate
     from cosodkit_models.kinship import nearest_classes
     from cosodkit_models.network import Network
     from cosodkit_models.outputs.table import presence
@@ -24,11 +25,13 @@ __all__ = [
     "GroupDataset",
     "Network",
     "Predictor",
+    "compare",
     "create_model",
     "demo",
     "describe",
     "evaluate",
     "group_loader",
+    "import_coco",
     "list_models",
     "list_recipes",
     "load_checkpoint",
@@ -45,11 +48,13 @@ _MODULE_OF = {
     "GroupDataset": "data.dataset",
     "Network": "network",
     "Predictor": "predictor",
+    "compare": "evaluation",
     "create_model": "builder",
     "demo": "prediction",
     "describe": "description",
     "evaluate": "evaluation",
     "group_loader": "data.loader",
+    "import_coco": "data.coco",
     "list_models": "pretrained",
     "list_recipes": "recipe.catalog",
     "load_checkpoint": "checkpoint",

@@ -4,7 +4,8 @@ import sys
 
 import typer
 
-from cosodkit_models.commands import catalog, predicting, scoring, training
+from cosodkit_models.commands import catalog, importing, predicting, scoring, training
+from cosodkit_models.files import printable
 
 app = typer.Typer(
     help="Co-salient object detection: mask the object that a group of pictures shares.",
@@ -13,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (predicting, training, scoring, catalog):
+for commands in (predicting, training, scoring, importing, catalog):
     app.add_typer(commands.app)
 
 
@@ -22,4 +23,4 @@ def main() -> None:
     try:
         app(prog_name="cosodkit")
     except (ValueError, OSError, FloatingPointError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))

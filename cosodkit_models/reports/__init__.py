@@ -1,0 +1,1 @@
+"""What ``evaluate`` and ``compare`` measure, print and write."""

@@ -1,0 +1,65 @@
+"""Every measure as CSV: for each method and data set, each group, and each image."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from cosodkit_models.outputs.table import _FORMULA_STARTS
+from cosodkit_models.reports.comparison import HEADINGS, Comparison, Run
+
+
+def table_csv(comparison: Comparison) -> bytes:
+    """Return a row for each method and data set, with means and spreads over the seeds."""
+    rows = []
+    for method in comparison.methods:
+        for data, runs in comparison.runs.items():
+            row = {"method": method, "data": data, "protocol": comparison.protocol}
+            figures: dict[str, float | None] = {"seeds": len(runs[method])}
+            for key in HEADINGS:
+                figures[key] = comparison.mean(data, method, key)
+                figures[f"{key}_std"] = comparison.spread(data, method, key)
+            rows.append({**row, **figures, **comparison.counts(data)})
+    return _csv(rows)
+
+
+def groups_csv(comparison: Comparison) -> bytes:
+    """Return a row for each group of each run."""
+    return _csv(
+        [
+            {**label, "group": group, **scores}
+            for label, run in _labelled_runs(comparison)
+            for group, scores in run.groups.items()
+        ]
+    )
+
+
+def images_csv(comparison: Comparison) -> bytes:
+    """Return a row for each image of each run."""
+    return _csv(
+        [
+            {**label, "image": pair.name, **scores}
+            for label, run in _labelled_runs(comparison)
+            for pair, scores in zip(run.pairs, run.images, strict=True)
+        ]
+    )
+
+
+def _labelled_runs(comparison: Comparison) -> Iterator[tuple[dict[str, str], Run]]:
+    for method in comparison.methods:
+        for data, runs in comparison.runs.items():
+            label = {"method": method, "data": data, "protocol": comparison.protocol}
+            yield from ((label | {"folder": run.folder}, run) for run in runs[method])
+
+
+def _csv(rows: Sequence[dict[str, Any]]) -> bytes:
+    """The byte-order mark lets spreadsheets read accents."""
+    text = io.StringIO()
+    csv.writer(text).writerows([rows[0], *(map(_inert, row.values()) for row in rows)])
+    return text.getvalue().encode("utf-8-sig", "backslashreplace")
+
+
+def _inert(cell: Any) -> Any:
+    """An apostrophe keeps a spreadsheet from running a name as a formula."""
+    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
+    return f"'{cell}" if is_formula else cell
