@@ -1,6 +1,7 @@
 """Each row of the papers' ablation tables builds, has the row's blocks, and takes a step."""
 
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import torch
@@ -80,3 +81,8 @@ def test_the_levels_of_table_3_are_gated_and_contrasted(levels):
     names = {key: [[*map(str, each)] for each in inputs[key]] for key in ("decoder", "contrastive")}
     assert names["decoder"] == [[f"z{at}" if at in levels else f"c{at}" for at in "12345"]]
     assert names["contrastive"] == [[f"c{at}" for at in levels], [f"e{at}" for at in levels]]
+
+
+def test_the_docs_name_every_recipe():
+    page = (Path(__file__).parents[2] / "docs/papers.md").read_text("utf-8")
+    assert not [name for name in BLOCKS if f"`{name}`" not in page]
