@@ -20,7 +20,7 @@ from torch.utils.data import Dataset
 
 from cosodkit import attention, matmul, resize
 from cosodkit_models import backbone
-from cosodkit_models.data import augmentation, reading, scenes
+from cosodkit_models.data import augmentation, decoding, reading, scenes
 from cosodkit_models.data.dataset import GroupDataset
 from cosodkit_models.data.loader import load, stack_views
 from cosodkit_models.data.scenes import Scenes, View
@@ -31,7 +31,17 @@ from cosodkit_models.progress import say
 
 _VIEWS_A_BATCH = 32
 _BATCHES_BETWEEN_SAVES = 16
-_SOURCES = (augmentation, reading, scenes, GroupDataset, backbone, attention, matmul, resize)
+_SOURCES = (
+    augmentation,
+    decoding,
+    reading,
+    scenes,
+    GroupDataset,
+    backbone,
+    attention,
+    matmul,
+    resize,
+)
 
 
 class CachedViews:

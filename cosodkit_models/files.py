@@ -1,5 +1,6 @@
 """Files that are written whole or not at all."""
 
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,3 +23,10 @@ def remove_partial_files(folder: Path) -> None:
     """Delete the scratch files that a killed program left in a folder that no other now uses."""
     for scratch in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
         scratch.unlink()
+
+
+def printable(text: str) -> str:
+    """Spell out the control characters that a file's name may hold, and a terminal would obey."""
+    return re.sub(
+        r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text
+    )

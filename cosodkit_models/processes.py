@@ -13,8 +13,8 @@ from accelerate.state import AcceleratorState, PartialState
 
 from cosodkit_models.devices import choose_device
 
-# For a process on another machine that fills its own feature cache.
-_LONGEST_WAIT = timedelta(hours=2)
+# For a process that fills its machine's feature cache, or predicts a far larger group.
+_LONGEST_WAIT = timedelta(days=1)
 
 
 @contextmanager

@@ -65,7 +65,8 @@ def train(
         accelerator = stack.enter_context(
             processes(device, log_with="tensorboard", project_dir=str(out))
         )
-        device, count = accelerator.device, accelerator.num_processes
+        count = accelerator.num_processes
+        place: torch.device = accelerator.device
         # The recipe that is saved gives the same steps in one process.
         loaded = load_recipe(loaded, {"train.accumulate": loaded.train.accumulate * count})
         # Not the files, so that a damaged picture can be deleted and the run carried on.
@@ -76,10 +77,10 @@ def train(
         state, first_step = broadcast_object_list([run and run.state, run and len(run.log)])
 
         bar = stack.enter_context(progress_bar(progress and run is not None))
-        gpus = range(torch.cuda.device_count() if device.type == "cuda" else 0)
+        gpus = range(torch.cuda.device_count() if place.type == "cuda" else 0)
         stack.enter_context(torch.random.fork_rng(gpus))
-        seed(device, loaded.train.seed)
-        network = _first_network(loaded, dataset, init, bar).to(device)
+        seed(place, loaded.train.seed)
+        network = _first_network(loaded, dataset, init, bar).to(place)
         views = None
         if loaded.train.cached_views:
             views = cached_views(network, dataset, Path(cache or out / "cache"), workers, bar)
@@ -90,7 +91,7 @@ def train(
         if state is not None:
             stepper.load_state_dict(state)
         share = accelerator.process_index, count
-        batches = group_loader(dataset, loaded, first_step, workers, device, views, kin, share)
+        batches = group_loader(dataset, loaded, first_step, workers, place, views, kin, share)
         accelerator.init_trackers(
             "tensorboard", init_kwargs={"tensorboard": {"purge_step": first_step + 1}}
         )

@@ -18,8 +18,8 @@ def validate(network: Network, dataset: GroupDataset, accelerator: Accelerator) 
     predictor, scores = Predictor(network, accelerator.device), []
     for group in dataset.groups[accelerator.process_index :: accelerator.num_processes]:
         pictures, truths = zip(*group, strict=True)
-        for mask, path in zip(predictor.masks(pictures), truths, strict=True):
-            truth = read_mask(path)
+        for place, mask in predictor.stream(pictures):
+            truth = read_mask(truths[place])
             size = truth.shape[0], truth.shape[1]
             scores.append(score_mask(read_prediction(to_grey(mask), size), truth))
     network.train()

@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from cosodkit_models.files import printable
+
 RecipeArgument = Annotated[str, typer.Argument(help="A shipped recipe's name, or a TOML file.")]
 SetOption = Annotated[
     list[str] | None,
@@ -25,4 +27,4 @@ BackboneOption = Annotated[
 def announce(text: str) -> None:
     """Print a command's last line once, however many processes shared its work."""
     if os.environ.get("RANK", "0") == "0":
-        typer.echo(text)
+        typer.echo(printable(text))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import cosodkit_models as models
-from cosodkit_models.commands.options import BackboneOption, DeviceOption
+from cosodkit_models.commands.options import BackboneOption, DeviceOption, announce
 
 app = typer.Typer()
 
@@ -17,7 +17,7 @@ def demo(
     backbone_weights: BackboneOption = None,
 ) -> None:
     """Run the default model on a bundled group of pictures."""
-    typer.echo(f"Wrote {models.demo(out, backbone_weights=backbone_weights, progress=True)}")
+    announce(f"Wrote {models.demo(out, backbone_weights=backbone_weights, progress=True)}")
 
 
 @app.command()
@@ -39,6 +39,10 @@ def predict(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Also replace files that predict did not write.")
     ] = False,
+    max_group: Annotated[
+        int | None,
+        typer.Option(help="Split larger groups; 0 keeps all whole. The model gives the default."),
+    ] = None,
     device: DeviceOption = None,
     backbone_weights: BackboneOption = None,
 ) -> None:
@@ -52,8 +56,9 @@ def predict(
         table=table,
         alone=alone,
         overwrite=overwrite,
+        max_group=max_group,
         device=device,
         backbone_weights=backbone_weights,
         progress=True,
     )
-    typer.echo(f"Wrote {len(written)} masks to {out}")
+    announce(f"Wrote {len(written)} masks to {out}")

@@ -6,8 +6,8 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
+from cosodkit_models.data.decoding import upright_size
 from cosodkit_models.data.folders import find_groups, pair_files, raise_problems
-from cosodkit_models.data.reading import upright_size
 
 DataSource: TypeAlias = str | Path | tuple[str | Path, str | Path]
 """A folder with ``images/`` and ``masks/``, or a folder of pictures and one of masks."""
@@ -26,11 +26,14 @@ class GroupDataset:
     def __init__(self, source: DataSource, *more: DataSource) -> None:
         self.class_names: list[str] = []
         self.groups: list[list[tuple[Path, Path]]] = []
+        problems: list[str] = []
         for images, masks in map(_folders, (source, *more)):
-            for name, pairs in pair_files(find_groups(images), masks, "mask").items():
+            found = pair_files(find_groups(images, problems), masks, "mask", problems)
+            for name, pairs in found.items():
                 self.class_names.append(name)
                 self.groups.append(pairs)
-        raise_problems([text for group in self.groups for pair in group if (text := _fault(*pair))])
+        problems += [text for group in self.groups for pair in group if (text := _fault(*pair))]
+        raise_problems(problems)
 
     def split(self, share: float) -> tuple[Self, Self]:
         """Return the groups to train on, and an evenly spaced ``share``, rounded down, held out."""

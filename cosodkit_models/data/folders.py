@@ -16,8 +16,11 @@ _PICTURE_SUFFIXES = frozenset(
 _MOST_PROBLEMS_LISTED = 20
 
 
-def find_groups(folder: str | Path) -> Groups:
-    """List a folder of pictures as one group, or a folder of such folders as a group each."""
+def find_groups(folder: str | Path, gathered: list[str] | None = None) -> Groups:
+    """List a folder of pictures as one group, or a folder of such folders as a group each.
+
+    Problems are raised together, or added to ``gathered`` for the caller to raise with others.
+    """
     folder = Path(folder)
     if not folder.is_dir():
         raise NotADirectoryError(f"{folder} is not a folder. Give a folder of pictures or groups.")
@@ -38,26 +41,28 @@ def find_groups(folder: str | Path) -> Groups:
     if not (loose or groups or problems):
         problems.append(f"{folder} holds no pictures.")
     found = {name: _by_stem(files, problems) for name, files in (groups or {"": loose}).items()}
-    raise_problems(problems)
+    _report(problems, gathered)
     return found
 
 
-def pair_files(groups: Groups, folder: str | Path, kind: str) -> dict[str, list[tuple[Path, Path]]]:
+def pair_files(
+    groups: Groups, folder: str | Path, kind: str, gathered: list[str] | None = None
+) -> dict[str, list[tuple[Path, Path]]]:
     """Pair each file with the one of the same group and stem in ``folder``, a ``kind`` of it."""
+    problems: list[str] = []
     partners = {
         (_normalised(group), _normalised(stem)): path
-        for group, files in find_groups(folder).items()
+        for group, files in find_groups(folder, problems).items()
         for stem, path in files.items()
     }
     pairs: dict[str, list[tuple[Path, Path]]] = {group: [] for group in groups}
-    problems = []
     for group, files in groups.items():
         for stem, path in files.items():
             if partner := partners.get((_normalised(group), _normalised(stem))):
                 pairs[group].append((path, partner))
             else:
                 problems.append(f"{path} has no {kind} in {Path(folder) / group}.")
-    raise_problems(problems)
+    _report(problems, gathered)
     return pairs
 
 
@@ -67,6 +72,13 @@ def raise_problems(problems: Sequence[str]) -> None:
         hidden = len(problems) - _MOST_PROBLEMS_LISTED
         more = [f"... and {hidden} more."] if hidden > 0 else []
         raise ValueError("\n".join([*problems[:_MOST_PROBLEMS_LISTED], *more]))
+
+
+def _report(problems: Sequence[str], gathered: list[str] | None) -> None:
+    if gathered is None:
+        raise_problems(problems)
+    else:
+        gathered += problems
 
 
 def _entries(folder: Path) -> tuple[list[Path], list[Path]]:

@@ -1,28 +1,53 @@
 """The one reader of pictures, true masks and predicted masks."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps
+from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
-PictureSource: TypeAlias = str | Path | Image.Image
+from cosodkit_models.data.decoding import PictureSource, opened, turned_size, upright
 
-_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+_BILINEAR = Image.Resampling.BILINEAR
 _FAINTEST_COLOR = 48  # PASCAL VOC's palette starts at 64
 _VOC_VOID = np.array([224, 224, 192], np.uint8)[:, None, None]
+_HIGHEST_CLASS_NUMBER = 32
 
 
 def read_picture(source: PictureSource) -> Image.Image:
     """Return a picture as people see it: upright, 8-bit RGB, with white behind transparency."""
-    image = _eight_bit(_upright(source))
+    decoded = upright(source)
+    image = _eight_bit(decoded)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    # A profile for grey or CMYK would not fit the result.
+    rgb = decoded.mode in ("RGB", "RGBA", "P")
+    image.info = {"icc_profile": decoded.info.get("icc_profile") if rgb else None}
+    return image
+
+
+def read_reduced(source: PictureSource, size: tuple[int, int]) -> tuple[Tensor, tuple[int, int]]:
+    """Return a picture as bytes (3, H, W) at ``size``, and its own (height, width).
+
+    A large JPEG is decoded at no more than it takes to keep twice that size.
+    """
+    if isinstance(source, str | Path):
+        with opened(source) as image:
+            (width, height), stored = turned_size(image), image.size
+            draft = (
+                image.draft(None, (2 * max(size),) * 2) if image.format in ("JPEG", "MPO") else None
+            )
+            if draft and image.size != stored:
+                # The box leaves out the padding of the last, partial blocks.
+                side = max(size)
+                small = image.resize((side, side), _BILINEAR, box=draft[1])
+                return to_tensor(read_picture(small), size), (height, width)
+    picture = read_picture(source)
+    return to_tensor(picture, size), (picture.height, picture.width)
 
 
 def read_mask(path: Path) -> Tensor:
@@ -31,7 +56,7 @@ def read_mask(path: Path) -> Tensor:
     The object is what is opaque, if some of the mask is not; else any colour but black, if it is
     coloured; else grey above 128, or the brighter level of a dim mask with two, such as 0/1.
     """
-    image = _upright(path)
+    image = upright(path)
     if (alpha := _varying_alpha(image)) is not None:
         levels = np.asarray(alpha)
     elif Image.getmodebase(image.mode) == "L":
@@ -40,60 +65,46 @@ def read_mask(path: Path) -> Tensor:
         channels = np.stack([np.asarray(band) for band in image.convert("RGB").split()])
         levels = channels.max(0)
         if (levels - channels.min(0)).max() > _FAINTEST_COLOR:
+            if levels.min() > _FAINTEST_COLOR and np.ptp(channels, axis=(1, 2)).any():
+                raise _unclear(path, "has several colours and no black")
             void = (channels == _VOC_VOID).all(0)
             return torch.from_numpy((levels > _FAINTEST_COLOR) & ~void)
+        if image.mode == "P" and not levels.any():  # a palette that was never filled in
+            levels = np.asarray(image)
     brightest = levels.max()
     if brightest > 128:
+        if brightest == 255 and image.format != "JPEG" and _has_class_numbers(levels):
+            raise _unclear(path, "has both class numbers and 255")
         return torch.from_numpy(levels > (128 if brightest <= 255 else brightest / 2))
     if ((levels > 0) & (levels < brightest)).any():
-        raise ValueError(
-            f"The mask {path} has several dim levels, up to {brightest}, so its object is unclear. "
-            "Save the object as 255 and the rest as 0."
-        )
+        raise _unclear(path, f"has several dim levels, up to {brightest}")
     return torch.from_numpy(levels > 0)
 
 
 def read_prediction(source: PictureSource, size: tuple[int, int]) -> Tensor:
     """Return a predicted mask as 8-bit grey levels, at a true mask's (height, width)."""
-    image = _upright(source)
+    image = upright(source)
     grey = _varying_alpha(image) or _eight_bit(image).convert("L")
-    return torch.from_numpy(np.array(grey.resize(size[::-1], Image.Resampling.BILINEAR)))
-
-
-def upright_size(path: Path) -> tuple[int, int]:
-    """Return the (width, height) that reading would give, from the file's header."""
-    with _opened(path) as image:
-        # Asking a PNG for EXIF that its header does not hold would decode it.
-        has_exif = image.format != "PNG" or "exif" in image.info
-        turned = (
-            has_exif and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS
-        )
-        # Pillow reports a TIFF's size as it is once turned.
-        return image.size[::-1] if turned and image.format != "TIFF" else image.size
+    return torch.from_numpy(np.array(grey.resize(size[::-1], _BILINEAR)))
 
 
 def to_tensor(picture: Image.Image, size: tuple[int, int]) -> Tensor:
     """Resize a picture to (height, width), and return it as bytes (3, H, W)."""
-    resized = picture.resize(size[::-1], Image.Resampling.BILINEAR)
+    resized = picture.resize(size[::-1], _BILINEAR)
     return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
 
 
-@contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path) as image:
-            yield image
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise ValueError(f"Cannot read the picture {path}: {error}") from None
+def _has_class_numbers(levels: NDArray[Any]) -> bool:
+    """In label maps 255 is a void border. Soft edges and ringing would have mid-tones too."""
+    marked, white = np.count_nonzero(levels), np.count_nonzero(levels == 255)
+    return bool(marked > 2 * white and np.count_nonzero(levels > _HIGHEST_CLASS_NUMBER) == white)
 
 
-def _upright(source: PictureSource) -> Image.Image:
-    if isinstance(source, Image.Image):
-        return ImageOps.exif_transpose(source)
-    if not isinstance(source, str | Path):
-        raise TypeError(f"A picture is a {type(source).__name__}. Pass a path or a PIL image.")
-    with _opened(source) as image:
-        return ImageOps.exif_transpose(image)
+def _unclear(path: Path, reason: str) -> ValueError:
+    return ValueError(
+        f"The mask {path} {reason}, so its object is unclear. "
+        "Save the object as 255 and the rest as 0."
+    )
 
 
 def _varying_alpha(image: Image.Image) -> Image.Image | None:

@@ -11,7 +11,7 @@ from cosodkit_models.files import replacing
 from cosodkit_models.outputs.pictures import Mask
 
 _SUREST_SHARE = 0.002
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Row(NamedTuple):
@@ -38,7 +38,7 @@ def write_table(rows: Iterable[Row], path: Path) -> None:
         writer.writerow(Row._fields)
         for picture, sureness, area in rows:
             # The same path, which a spreadsheet will not take for a formula.
-            name = f"./{picture}" if picture.lstrip(" ").startswith(_FORMULA_STARTS) else picture
+            name = f"./{picture}" if picture.lstrip(" ").startswith(FORMULA_STARTS) else picture
             writer.writerow([name, f"{sureness:.4f}", f"{area:.4f}"])
 
 

@@ -105,6 +105,13 @@ class TrainSettings(_Table):
     augmentation: AugmentationSettings = AugmentationSettings()
 
 
+class PredictSettings(_Table):
+    """How ``Predictor`` runs the network."""
+
+    max_group: Annotated[int, Field(ge=3)] = 64
+    snap_edges: bool = False
+
+
 class Recipe(_Table):
     """A whole recipe, with ``extends``, ``remove`` and overrides already applied."""
 
@@ -114,6 +121,7 @@ class Recipe(_Table):
     steps: dict[str, dict[str, Any] | str]
     losses: dict[str, dict[str, Any]] = {}
     train: TrainSettings = TrainSettings()
+    predict: PredictSettings = PredictSettings()
 
 
 def parse_recipe(table: dict[str, Any]) -> Recipe:

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cosodkit_models.outputs.table import _FORMULA_STARTS
+from cosodkit_models.outputs.table import FORMULA_STARTS
 from cosodkit_models.reports.comparison import HEADINGS, Comparison, Run
 
 
@@ -61,5 +61,5 @@ def _csv(rows: Sequence[dict[str, Any]]) -> bytes:
 
 def _inert(cell: Any) -> Any:
     """An apostrophe keeps a spreadsheet from running a name as a formula."""
-    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
+    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS)
     return f"'{cell}" if is_formula else cell

@@ -1,0 +1,116 @@
+"""Opening a picture, whatever holds it, as an upright Pillow image."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageOps
+from pillow_heif import register_heif_opener
+from torch import Tensor
+
+PictureSource: TypeAlias = str | Path | Image.Image | NDArray[Any] | Tensor
+
+MOST_PIXELS = 250_000_000
+_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+_LOCK = threading.Lock()
+_limits_set_aside: list[int | None] = []
+
+register_heif_opener()
+
+
+class UnreadableError(ValueError):
+    """A file is damaged, is no picture, or is too large."""
+
+
+def upright(source: PictureSource) -> Image.Image:
+    """Decode a picture in its own mode, turned as its EXIF tag says."""
+    if isinstance(source, str | Path):
+        with opened(source) as image:
+            ImageOps.exif_transpose(image, in_place=True)
+            return image
+    if isinstance(source, Image.Image):
+        with _LOCK:  # one unread image may be in a group twice
+            source.load()
+        return ImageOps.exif_transpose(source)
+    if isinstance(source, np.ndarray | Tensor):
+        return _from_array(source)
+    raise TypeError(
+        f"A picture is a {type(source).__name__}. Pass a path, a PIL image, an array or a tensor."
+    )
+
+
+def upright_size(path: str | Path) -> tuple[int, int]:
+    """Return the (width, height) that reading would give, from the file's header."""
+    with opened(path) as image:
+        return turned_size(image)
+
+
+def turned_size(image: Image.Image) -> tuple[int, int]:
+    """Return the (width, height) of an opened file, once it is upright."""
+    # Asking a PNG for EXIF that its header does not hold would decode it.
+    has_exif = image.format != "PNG" or "exif" in image.info
+    turned = has_exif and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS
+    # Pillow reports a TIFF's size as it is once turned.
+    return image.size[::-1] if turned and image.format != "TIFF" else image.size
+
+
+@contextmanager
+def opened(path: str | Path) -> Iterator[Image.Image]:
+    """Open a file, and name it in any error that decoding it raises."""
+    try:
+        with _without_pillows_limit(), Image.open(path) as image:
+            if image.width * image.height > MOST_PIXELS:
+                raise ValueError(
+                    f"it is {image.width}x{image.height}, over the limit of "
+                    f"{MOST_PIXELS // 10**6} megapixels. Shrink it."
+                )
+            yield image
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+        raise UnreadableError(f"Cannot read the picture {path}: {str(error).strip()}") from None
+
+
+@contextmanager
+def _without_pillows_limit() -> Iterator[None]:
+    """Pillow's limit is below phones' photos. It is the whole program's, so it is put back."""
+    with _LOCK:
+        _limits_set_aside.append(Image.MAX_IMAGE_PIXELS)
+        Image.MAX_IMAGE_PIXELS = None
+    try:
+        yield
+    finally:
+        with _LOCK:
+            Image.MAX_IMAGE_PIXELS = _limits_set_aside.pop()
+
+
+def _from_array(source: NDArray[Any] | Tensor) -> Image.Image:
+    """Arrays are channels last, as Pillow gives them; tensors channels first, as torchvision."""
+    if isinstance(source, Tensor):
+        layout, pixels = "(C, H, W)", source.detach().cpu()
+        pixels = pixels.movedim(0, 2) if pixels.ndim == 3 else pixels
+        levels = (pixels.float() if pixels.dtype == torch.bfloat16 else pixels).numpy()
+    else:
+        layout, levels = "(H, W, C)", source
+    if (
+        levels.ndim not in (2, 3)
+        or levels.shape[2:] not in ((), (1,), (3,), (4,))
+        or not levels.size
+    ):
+        raise ValueError(
+            f"A picture has the shape {tuple(source.shape)}. Pass a {type(source).__name__} as "
+            f"(H, W), or as {layout} with 1, 3 or 4 channels."
+        )
+    if levels.dtype != np.uint8:
+        white = 65535 if levels.dtype == np.uint16 else 1 if levels.dtype.kind in "fb" else 255
+        low, high = float(levels.min()), float(levels.max())
+        if not -0.2 * white <= low <= high <= 1.2 * white:  # bicubic resizing overshoots
+            raise ValueError(
+                f"A picture of {levels.dtype} runs from {low:g} to {high:g}. Pass RGB from 0 to "
+                f"{white}, not normalised."
+            )
+        levels = (levels.astype(np.float32) * (255 / white)).round().clip(0, 255).astype(np.uint8)
+    return Image.fromarray(levels[..., 0] if levels.shape[2:] == (1,) else levels)

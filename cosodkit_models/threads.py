@@ -1,0 +1,30 @@
+"""Working ahead in threads, with only a few results in memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import repeat, takewhile
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def map_ahead(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
+) -> Iterator[_Result]:
+    """Yield ``map(function, items)``, with at most ``threads`` results made before their turn."""
+    pending: deque[Future[_Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
+    """Yield the items, none of which is ``None``, while a thread makes the next."""
+    made = map_ahead(lambda _: next(items, None), repeat(None), 1)
+    return (item for item in takewhile(lambda item: item is not None, made) if item is not None)
