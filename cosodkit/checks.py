@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from numbers import Integral, Real
 
+import torch
 from torch import Tensor
 
 
@@ -26,6 +27,19 @@ def check_maps(maps: Tensor, channels: int | None = None, name: str = "features"
         raise ValueError(
             f"{name} has shape {tuple(maps.shape)}, with {maps.shape[1]} channels where "
             f"{channels} are expected. Pass (N, {channels}, H, W)."
+        )
+
+
+def check_masks(masks: Tensor, name: str = "masks") -> None:
+    """Require maps (N, 1, H, W) in [0, 1]."""
+    check_maps(masks, 1, name)
+    # Reading values would stall a GPU, and cut a compiled graph in two.
+    if not masks.is_cpu or torch.compiler.is_compiling():
+        return
+    if masks.amin() < -0.01 or masks.amax() > 1.01:  # the slack is for a resized mask's rounding
+        raise ValueError(
+            f"{name} runs from {masks.amin().item():g} to {masks.amax().item():g}. "
+            f"Pass masks in [0, 1], such as {name} / 255, or the sigmoid of logits."
         )
 
 

@@ -48,6 +48,15 @@ def check_group_vectors(vectors: Tensor, groups: int, channels: int, name: str) 
         )
 
 
+def check_several_groups(sizes: Sequence[int], loss: str) -> None:
+    """Require two or more groups, for a loss that contrasts them."""
+    if len(sizes) < 2:
+        raise ValueError(
+            f"group_sizes={sizes} is one group, and the {loss} loss compares groups. "
+            "Pass two or more."
+        )
+
+
 def repeat_for_images(vectors: Tensor, sizes: Sequence[int]) -> Tensor:
     """Give each image its group's vector, ready to broadcast: (G, C) -> (N, C, 1, 1)."""
     rows = [vector.expand(size, -1) for vector, size in zip(vectors, sizes, strict=True)]

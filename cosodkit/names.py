@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-_MOST_NAMES_LISTED = 40
+_MOST_NAMES_LISTED = 60
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:

@@ -12,6 +12,13 @@ def widen(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
+def narrow(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return ``tensor`` in ``dtype``, saturating where that would overflow."""
+    if tensor.dtype == dtype:
+        return tensor
+    return tensor.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max).to(dtype)
+
+
 def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
     """Return a context in which autocast does not narrow products on ``device``."""
     if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):

@@ -2,51 +2,102 @@
 
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 from torch import nn
 
 from cosodkit.names import unknown_name
+from cosodkit.plugins import Offer, offers
 
+Kind: TypeAlias = Literal["consensus", "decoding", "loss", "other"]
 _Block = TypeVar("_Block", bound=type[nn.Module])
-_BLOCKS: dict[str, type[nn.Module]] = {}
 
 
-def register_module(name: str) -> Callable[[_Block], _Block]:
+class Registration(NamedTuple):
+    """A block's class, and what ``cosodkit list`` says of it."""
+
+    block: type[nn.Module]
+    kind: Kind
+    paper: str
+
+
+_BLOCKS: dict[str, Registration] = {}
+
+
+def register_module(name: str, kind: Kind = "other", paper: str = "") -> Callable[[_Block], _Block]:
     """Return a class decorator that offers a module to :func:`create_module` and to recipes."""
     if not isinstance(name, str):
         raise TypeError(f'register_module got {name!r}. Give it a name: @register_module("name").')
+    if kind not in get_args(Kind):
+        raise ValueError(unknown_name("kind", kind, get_args(Kind)))
 
     def register(block: _Block) -> _Block:
         if not (isinstance(block, type) and issubclass(block, nn.Module)):
             raise TypeError(f"Cannot register {block!r}: a block is a subclass of torch.nn.Module.")
         # The same class may be defined again, as when a notebook cell is rerun.
-        if name in _BLOCKS and _origin(_BLOCKS[name]) != _origin(block):
+        if name in _BLOCKS and (holder := _origin(_BLOCKS[name].block)) != _origin(block):
             raise ValueError(
-                f"Cannot register {_origin(block)} as {name!r}: {_origin(_BLOCKS[name])} has "
-                "that name. Choose another."
+                f"Cannot register {_origin(block)} as {name!r}: {holder} has that name. "
+                "Choose another."
             )
-        _BLOCKS[name] = block
+        _BLOCKS[name] = Registration(block, kind, paper)
         return block
 
     return register
 
 
 def list_modules(pattern: str = "*") -> list[str]:
-    """Return the sorted names of the registered blocks that match a wildcard pattern."""
-    return sorted(name for name in _BLOCKS if fnmatchcase(name, pattern))
+    """Return the sorted names of the blocks that match a wildcard pattern. No plugin is loaded."""
+    return sorted(name for name in {*_BLOCKS, *offers()} if fnmatchcase(name, pattern))
+
+
+def is_loaded(name: str) -> bool:
+    """Whether :func:`registration` can answer without importing a plugin."""
+    return name in _BLOCKS
+
+
+def registration(name: str) -> Registration:
+    """Return the block called ``name``, loading its plugin if need be."""
+    offered = offers().get(name, [])
+    sides = [str(offer) for offer in offered]
+    if name in _BLOCKS and not any(offer.is_of(_BLOCKS[name].block) for offer in offered):
+        sides.insert(0, _origin(_BLOCKS[name].block))
+    if not sides:
+        raise ValueError(
+            f"{unknown_name('block', name, list_modules())} A block of your own needs its plugin "
+            "installed, or its file given with --blocks."
+        )
+    if len(sides) > 1:
+        raise ValueError(
+            f"The block name {name!r} is claimed by {' and by '.join(sides)}. "
+            "Rename or uninstall one."
+        )
+    if name not in _BLOCKS:
+        _load(name, offered[0])
+    return _BLOCKS[name]
 
 
 def module_class(name: str) -> type[nn.Module]:
     """Return the class registered as ``name``."""
-    if name not in _BLOCKS:
-        raise ValueError(unknown_name("block", name, _BLOCKS))
-    return _BLOCKS[name]
+    return registration(name).block
 
 
 def create_module(name: str, /, **arguments: Any) -> nn.Module:
     """Build the block registered as ``name`` from its constructor's arguments."""
     return module_class(name)(**arguments)
+
+
+def _load(name: str, offer: Offer) -> None:
+    try:
+        block = offer.load()
+        # The class may have registered itself, to give its kind and paper.
+        if name not in _BLOCKS or _BLOCKS[name].block is not block:
+            register_module(name)(block)
+    except (Exception, SystemExit) as error:
+        _BLOCKS.pop(name, None)
+        raise ValueError(
+            f"Cannot load the block {name!r}, {offer}. {type(error).__name__}: {error}"
+        ) from error
 
 
 def _origin(block: type) -> str:

@@ -5,6 +5,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from cosodkit.matmul import linear
+from cosodkit.precision import widen, without_autocast
 
 
 def to_tokens(features: Tensor) -> Tensor:
@@ -29,8 +30,29 @@ def unit_length(tokens: Tensor) -> Tensor:
     return directions_and_lengths(tokens)[0]
 
 
+def unit_range(values: Tensor) -> Tensor:
+    """Scale each image's values (N, P, 1) to run from 0 to 1; constant ones become 0."""
+    raised = values - values.amin(1, keepdim=True)
+    span = raised.amax(1, keepdim=True)
+    return raised / torch.where(span > 0, span + 1e-12, 1.0)
+
+
+def pick(tokens: Tensor, positions: Tensor) -> Tensor:
+    """Return each image's tokens at its own ``positions``: (N, P, C) and (N, K) -> (N, K, C)."""
+    return tokens[torch.arange(len(tokens), device=tokens.device)[:, None], positions]
+
+
 class Linear(nn.Linear):
     """``nn.Linear`` by the faster product of :mod:`cosodkit.matmul`."""
 
     def forward(self, input: Tensor) -> Tensor:
         return linear(input, self.weight, self.bias)
+
+
+class WideLinear(nn.Linear):
+    """A :class:`Linear` that computes in float32 or wider, whatever its weights are stored in."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        with without_autocast(input.device):
+            bias = None if self.bias is None else widen(self.bias)
+            return linear(widen(input), widen(self.weight), bias)

@@ -7,8 +7,10 @@ import torch
 from torch.testing import assert_close
 
 from cosodkit.metrics import score_mask, summarize
+from cosodkit.testing.nested import convert, flatten
+from cosodkit.testing.trial import run
 from cosodkit_models import create_model, list_recipes, load_checkpoint, predict, train
-from tests.blocks.cases import CASES, build, convert, flatten, run
+from tests.blocks.cases import SUBJECTS, build
 from tests.ot.test_properties import SOLVERS, unit_batch
 from tests.pictures import TINY
 
@@ -33,7 +35,7 @@ def assert_near(actual, expected, dtype, roundings=5):
     assert (actual.cpu() - expected).norm() <= bound * expected.norm()
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", SUBJECTS)
 @each_precision
 def test_blocks(name, dtype):
     block, inputs = build(name, [3, 2], (3, 4))

@@ -1,4 +1,4 @@
-"""What IGP and GAM share: they score each position against the group, then weight it by softmax."""
+"""What IGP, GAM and DCFM share: each position is scored against its whole group."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosodkit.groups import GroupSizes, split_groups
+from cosodkit.matmul import matmul
 from cosodkit.precision import widen, without_autocast
 
 
@@ -34,3 +35,15 @@ def summed_affinity(queries: Tensor, keys: Tensor, chosen: Tensor) -> Tensor:
     """
     pooled = F.embedding_bag(chosen.flatten(0, 1), keys.flatten(0, 1), mode="sum")
     return (queries * pooled.view_as(queries)).sum(2)
+
+
+def best_match_scores(queries: Tensor, keys: Tensor) -> Tensor:
+    """Return ``sum_m max_q <query[n, p], key[m, q]>`` for one group, a query image at a time."""
+    images, positions, _ = keys.shape
+    all_keys = keys.detach().flatten(0, 1).T
+    blocks = (matmul(image, all_keys).view(-1, images, positions) for image in queries.detach())
+    if not (queries.requires_grad or keys.requires_grad):
+        return torch.stack([block.amax(2).sum(1) for block in blocks])
+    winners = torch.stack([block.max(2).indices for block in blocks])
+    starts = torch.arange(images, device=keys.device) * positions
+    return summed_affinity(queries, keys, winners + starts)

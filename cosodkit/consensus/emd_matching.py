@@ -14,7 +14,7 @@ from cosodkit.ot.stopping import check_tolerance
 from cosodkit.registry import register_module
 
 
-@register_module("emd_matching")
+@register_module("emd_matching", "consensus", paper="DeepACG Table 2")
 class EMDMatching(TransportMatching):
     """Rebuild each image from the rest of its group, by transporting like features to like.
 

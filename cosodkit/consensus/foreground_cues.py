@@ -19,7 +19,7 @@ _TEMPERATURE = 0.1
 _IMAGES_AT_ONCE = 16
 
 
-@register_module("foreground_cues")
+@register_module("foreground_cues", "consensus")
 class ForegroundCues(nn.Module):
     """Compare each position with the foreground that the group's other images are thought to have.
 

@@ -1,17 +1,15 @@
 """The group affinity module, from GCoNet (Fan et al., CVPR 2021)."""
 
-import torch
 from torch import Tensor, nn
 
 from cosodkit.checks import check_counts, check_maps
-from cosodkit.consensus.coattention import attend, summed_affinity
+from cosodkit.consensus.coattention import attend, best_match_scores
 from cosodkit.groups import GroupSizes
-from cosodkit.matmul import matmul
 from cosodkit.registry import register_module
 from cosodkit.tokens import Linear, to_maps, to_tokens
 
 
-@register_module("gam")
+@register_module("gam", "consensus", paper="GCoNet")
 class GAM(nn.Module):
     """Weight each position by its best match in every image of the group.
 
@@ -38,17 +36,5 @@ class GAM(nn.Module):
         check_maps(features, self.query.in_features)
         tokens = to_tokens(features)
         operands = [self.query(tokens), self.key(tokens)]
-        attended = attend(tokens, _group_scores, operands, group_sizes)
+        attended = attend(tokens, best_match_scores, operands, group_sizes)
         return to_maps(self.output(attended), features)
-
-
-def _group_scores(queries: Tensor, keys: Tensor) -> Tensor:
-    """Return ``sum_m max_q <query[n, p], key[m, q]>`` for one group, a query image at a time."""
-    images, positions, _ = keys.shape
-    all_keys = keys.detach().flatten(0, 1).T
-    blocks = (matmul(image, all_keys).view(-1, images, positions) for image in queries.detach())
-    if not (queries.requires_grad or keys.requires_grad):
-        return torch.stack([block.amax(2).sum(1) for block in blocks])
-    winners = torch.stack([block.max(2).indices for block in blocks])
-    starts = torch.arange(images, device=keys.device) * positions
-    return summed_affinity(queries, keys, winners + starts)

@@ -12,7 +12,7 @@ from cosodkit.registry import register_module
 from cosodkit.tokens import Linear, to_tokens
 
 
-@register_module("gpp")
+@register_module("gpp", "consensus", paper="TopicNet 3.2.2")
 class GPP(nn.Module):
     """Distil a group into one vector, by self-attention within each image.
 

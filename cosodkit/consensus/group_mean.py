@@ -7,7 +7,7 @@ from cosodkit.groups import GroupSizes, average_groups
 from cosodkit.registry import register_module
 
 
-@register_module("group_mean")
+@register_module("group_mean", "consensus", paper="GCoNet")
 class GroupMean(nn.Module):
     """Average features over the images and positions of each group."""
 

@@ -17,7 +17,7 @@ from cosodkit.ot.subspace import principal_coordinates
 from cosodkit.registry import register_module
 
 
-@register_module("gw_matching")
+@register_module("gw_matching", "consensus", paper="DeepACG 3.1")
 class GWMatching(TransportMatching):
     """Rebuild each image from the rest of its group, by matching their structures.
 

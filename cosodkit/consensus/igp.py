@@ -11,7 +11,7 @@ from cosodkit.registry import register_module
 from cosodkit.tokens import Linear, to_maps, to_tokens
 
 
-@register_module("igp")
+@register_module("igp", "consensus", paper="TopicNet 3.2.1")
 class IGP(nn.Module):
     """Weight each position by how strongly the group's images answer it.
 

@@ -11,7 +11,7 @@ from cosodkit.registry import register_module
 from cosodkit.tokens import Linear, to_maps, to_tokens
 
 
-@register_module("nonlocal_matching")
+@register_module("nonlocal_matching", "consensus", paper="DeepACG Table 2")
 class NonLocalMatching(nn.Module):
     """Rebuild each image from the rest of its group, by attention.
 

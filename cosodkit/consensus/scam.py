@@ -17,7 +17,7 @@ class SCAMOutput(NamedTuple):
     logits: Tensor
 
 
-@register_module("scam")
+@register_module("scam", "consensus", paper="DeepACG 3.2")
 class SCAM(nn.Module):
     """Name the group's class, and point at the pixels that speak for it.
 

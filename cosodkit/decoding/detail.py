@@ -9,7 +9,7 @@ from cosodkit.checks import check_counts, check_level_widths, check_maps
 from cosodkit.registry import register_module
 
 
-@register_module("detail_stem")
+@register_module("detail_stem", "decoding")
 class DetailStem(nn.Module):
     """Give light features of the picture at strides 2, 4 and so on, one for each of ``widths``."""
 
@@ -38,7 +38,7 @@ class DetailStem(nn.Module):
         return maps[1:]
 
 
-@register_module("subpixel")
+@register_module("subpixel", "decoding")
 class Subpixel(nn.Module):
     """Enlarge a map ``scale`` times, by predicting each position's sub-positions from it."""
 

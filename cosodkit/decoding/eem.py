@@ -9,7 +9,7 @@ from cosodkit.registry import register_module
 from cosodkit.resize import resize_features
 
 
-@register_module("eem")
+@register_module("eem", "decoding", paper="DeepACG 3.3")
 class EEM(nn.Module):
     """Sharpen boundaries with what a fine map holds and a coarse one lacks.
 

@@ -10,7 +10,7 @@ from cosodkit.registry import register_module
 from cosodkit.resize import resize_features
 
 
-@register_module("fpn")
+@register_module("fpn", "decoding", paper="TopicNet")
 class FPN(nn.Module):
     """Merge levels from coarse to fine, as TopicNet's release does.
 

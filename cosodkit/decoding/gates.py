@@ -2,13 +2,13 @@
 
 from torch import Tensor, nn
 
-from cosodkit.checks import check_counts, check_maps, check_same_images
+from cosodkit.checks import check_counts, check_maps, check_masks, check_same_images
 from cosodkit.groups import GroupSizes, check_group_vectors, repeat_for_images, resolve_group_sizes
 from cosodkit.registry import register_module
 from cosodkit.resize import resize_features
 
 
-@register_module("channel_gate")
+@register_module("channel_gate", "decoding", paper="TopicNet")
 class ChannelGate(nn.Module):
     """Multiply each image's channels by its group's consensus vector: TopicNet's ``z = x * e``."""
 
@@ -22,7 +22,40 @@ class ChannelGate(nn.Module):
         return features * repeat_for_images(consensus, sizes).to(features.dtype)
 
 
-@register_module("add")
+@register_module("mask_gate", "decoding", paper="DCFM")
+class MaskGate(nn.Module):
+    """Multiply features by a mask, sampled at their size: bilinear, with no antialiasing."""
+
+    def forward(self, features: Tensor, masks: Tensor) -> Tensor:
+        """(N, C, H, W) and (N, 1, h, w) in [0, 1] -> (N, C, H, W)."""
+        check_maps(features)
+        check_masks(masks)
+        check_same_images(features=features, masks=masks)
+        sampled = nn.functional.interpolate(masks, features.shape[2:], mode="bilinear")
+        return features * sampled.to(features.dtype)
+
+
+@register_module("sigmoid", "decoding")
+class Sigmoid(nn.Module):
+    """Turn logits into masks."""
+
+    def forward(self, logits: Tensor) -> Tensor:
+        """(N, C, H, W) -> same shape."""
+        check_maps(logits, name="logits")
+        return logits.sigmoid()
+
+
+@register_module("complement", "decoding")
+class Complement(nn.Module):
+    """Turn masks of the foreground into masks of the background: ``1 - masks``."""
+
+    def forward(self, masks: Tensor) -> Tensor:
+        """(N, C, H, W) -> same shape."""
+        check_maps(masks, name="masks")
+        return 1 - masks
+
+
+@register_module("add", "decoding")
 class Add(nn.Module):
     """Add two maps of the same width, resizing the second to the first."""
 
@@ -34,7 +67,7 @@ class Add(nn.Module):
         return features + resize_features(other, features.shape[2:])
 
 
-@register_module("resize")
+@register_module("resize", "decoding")
 class Resize(nn.Module):
     """Resize a map to the height and width of another."""
 
@@ -45,7 +78,7 @@ class Resize(nn.Module):
         return resize_features(features, like.shape[2:])
 
 
-@register_module("pool")
+@register_module("pool", "decoding")
 class Pool(nn.Module):
     """Average over squares of ``size`` positions, so that a costly block sees fewer."""
 

@@ -2,7 +2,8 @@
 
 import math
 
-from torch import nn
+import torch.nn.functional as F
+from torch import Tensor, nn
 
 
 def plain_block(channels: int, width: int, kernel_size: int = 3) -> nn.Sequential:
@@ -22,3 +23,14 @@ def normalised_block(channels: int, width: int) -> nn.Sequential:
         nn.GroupNorm(math.gcd(width, max(width // 8, 1)), width),
         nn.ReLU(inplace=True),
     )
+
+
+def convolve_gated(layer: nn.Conv2d, features: Tensor, gates: Tensor) -> list[Tensor]:
+    """Return ``layer(features * gate)``, less its bias, for each of the gates (G, C).
+
+    The convolution is linear, so a gate goes into its weights and the features are not copied.
+    """
+    return [
+        F.conv2d(features, layer.weight * gate[:, None, None], padding=layer.padding)
+        for gate in gates
+    ]

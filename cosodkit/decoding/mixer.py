@@ -17,7 +17,7 @@ _HEAD_WIDTH = 32
 _KEY_POOLING = 3
 
 
-@register_module("mixer")
+@register_module("mixer", "decoding")
 class Mixer(nn.Module):
     """Stack maps at the size of the first, project them to ``width``, and mix their positions.
 

@@ -25,7 +25,7 @@ class Pyramid(NamedTuple):
     coarse: Tensor
 
 
-@register_module("modulated_fpn")
+@register_module("modulated_fpn", "decoding", paper="DeepACG 3.3")
 class ModulatedFPN(nn.Module):
     """Merge levels from coarse to fine, steered by a group's embedding and attention.
 

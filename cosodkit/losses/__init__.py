@@ -1,1 +1,1 @@
-"""Losses. All take logits, and return a scalar in float32 or wider."""
+"""Losses. They take predictions as logits, and return a scalar in float32 or wider."""

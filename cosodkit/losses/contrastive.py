@@ -1,6 +1,7 @@
 """The contrastive loss of TopicNet (Tan et al., 2022), section 3.3."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -8,13 +9,19 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from cosodkit.checks import check_level_widths, check_levels, check_positive
-from cosodkit.groups import GroupSizes, check_group_vectors, resolve_group_sizes
+from cosodkit.decoding.layers import convolve_gated
+from cosodkit.groups import (
+    GroupSizes,
+    check_group_vectors,
+    check_several_groups,
+    resolve_group_sizes,
+)
 from cosodkit.precision import widen, without_autocast
 from cosodkit.registry import register_module
 from cosodkit.resize import resize_features
 
 
-@register_module("contrastive_loss")
+@register_module("contrastive_loss", "loss", paper="TopicNet 3.3")
 class ContrastiveLoss(nn.Module):
     """Pull a group's gated levels together, and push them from those gated by other groups.
 
@@ -31,6 +38,8 @@ class ContrastiveLoss(nn.Module):
     The vectors pair the n-th images of different groups, so groups are cut to the shortest, and
     the loss **depends on the order of the images**.
     """
+
+    exempt_from: ClassVar = {"order_equivariance": "it pairs the n-th images of different groups"}
 
     def __init__(self, channels: Sequence[int], temperature: float = 0.07) -> None:
         super().__init__()
@@ -65,11 +74,7 @@ class ContrastiveLoss(nn.Module):
         return (torch.logaddexp(positive, negative) - positive).sum()
 
     def _check_consensus(self, consensus: Sequence[Tensor], sizes: list[int]) -> None:
-        if len(sizes) < 2:
-            raise ValueError(
-                f"group_sizes={sizes} is one group, and the contrastive loss compares groups. "
-                "Pass two or more."
-            )
+        check_several_groups(sizes, "contrastive")
         if isinstance(consensus, Tensor) or len(consensus) != len(self.channels):
             raise ValueError(
                 f"consensus is a {type(consensus).__name__} of length {len(consensus)}. Pass a "
@@ -90,15 +95,10 @@ class _Head(nn.Module):
     def forward(self, level: Tensor, vectors: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
         """Return unit vectors for each group under its own gate, and for routes 2 and 3."""
         groups = range(len(vectors))
-        # The convolution is linear, so the gate goes into its weights in place of the features,
-        # and route 3 is a sum of two results that are needed anyway.
-        gated = [
-            F.conv2d(level, self.hidden.weight * gate[:, None, None], padding=1).chunk(len(groups))
-            for gate in vectors
-        ]
+        gated = [each.chunk(len(groups)) for each in convolve_gated(self.hidden, level, vectors)]
         responses = [gated[j][j] for j in groups]
         responses += [gated[k][j] for j in groups for k in groups if j != k]
-        if len(groups) == 2:
+        if len(groups) == 2:  # by linearity, route 3 is a sum of two results at hand
             responses += [gated[0][j] + gated[1][j] for j in groups]
         hidden = torch.cat(responses)
         assert self.hidden.bias is not None

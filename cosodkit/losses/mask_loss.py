@@ -6,12 +6,20 @@ from typing import Literal, TypeAlias, get_args
 import torch
 from torch import Tensor, nn
 
-from cosodkit.checks import check_maps, check_same_images
+from cosodkit.checks import check_maps, check_masks, check_same_images
 from cosodkit.names import unknown_name
 from cosodkit.precision import widen
 from cosodkit.resize import resize_pixels
 
 Reduction: TypeAlias = Literal["mean", "sum"]
+
+
+def float_target(target: Tensor) -> Tensor:
+    """Check a target (N, 1, H, W), which may be boolean, and return it as floats."""
+    if isinstance(target, Tensor) and target.dtype == torch.bool:
+        target = target.float()
+    check_masks(target, "target")
+    return target
 
 
 class MaskLoss(nn.Module):
@@ -31,15 +39,7 @@ class MaskLoss(nn.Module):
         outputs = [logits] if isinstance(logits, Tensor) else list(logits)
         if not outputs:
             raise ValueError("logits is an empty list. Pass at least one map (N, 1, H, W).")
-        if isinstance(target, Tensor) and target.dtype == torch.bool:
-            target = target.float()
-        check_maps(target, 1, "target")
-        # Reading values would stall a GPU. The slack is for the rounding of a resized mask.
-        if target.is_cpu and (target.amin() < -0.01 or target.amax() > 1.01):
-            raise ValueError(
-                f"target runs from {target.amin().item():g} to {target.amax().item():g}. "
-                "Pass masks in [0, 1], such as target / 255."
-            )
+        target = float_target(target)
         losses = []
         for output in outputs:
             check_maps(output, 1, "logits")

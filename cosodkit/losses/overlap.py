@@ -20,7 +20,7 @@ def _share_missed(shared: Tensor, whole: Tensor) -> Tensor:
     return (whole - shared) / whole.clamp(min=_SMALLEST_AREA)
 
 
-@register_module("iou_loss")
+@register_module("iou_loss", "loss", paper="TopicNet, DeepACG Eq. 8")
 class IoULoss(MaskLoss):
     """One minus the soft intersection over union of ``M = sigmoid(logits)`` and the target ``T``.
 
@@ -41,7 +41,15 @@ class IoULoss(MaskLoss):
         return _share_missed(shared, mask.sum(1) + target.sum(1) - shared)
 
 
-@register_module("dice_loss")
+@register_module("background_iou_loss", "loss", paper="DCFM")
+class BackgroundIoULoss(IoULoss):
+    """:class:`IoULoss` of the backgrounds, ``1 - M`` and ``1 - T``. DCFM adds the two losses."""
+
+    def per_image(self, logits: Tensor, target: Tensor) -> Tensor:
+        return super().per_image(-logits, 1 - target)
+
+
+@register_module("dice_loss", "loss", paper="TopicNet Eq. 7")
 class DiceLoss(MaskLoss):
     """One minus the soft Dice score ``2 sum(M T) / sum(M + T)``, with ``M = sigmoid(logits)``.
 

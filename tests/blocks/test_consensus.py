@@ -12,7 +12,20 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cosodkit import GAM, GPP, IGP, SCAM, EMDMatching, ForegroundCues, GWMatching, NonLocalMatching
+from cosodkit import (
+    GAM,
+    GPP,
+    IGP,
+    SCAM,
+    CoRepresentation,
+    CorrelationFusion,
+    DemocraticPrototype,
+    EMDMatching,
+    ForegroundCues,
+    GWMatching,
+    NonLocalMatching,
+)
+from cosodkit.testing.nested import flatten
 from tests.compare import assert_same
 from tests.reference import deepacg, topicnet
 from tests.reference.transport import gromov_plan
@@ -204,12 +217,22 @@ class LargestTensor(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("block", [IGP(8), GAM(8), GWMatching(steps=2, sinkhorn_steps=2)])
+@pytest.mark.parametrize(
+    "block", [IGP(8), GAM(8), GWMatching(steps=2, sinkhorn_steps=2), DemocraticPrototype(8)]
+)
 def test_no_tensor_is_quadratic_in_a_large_group(block):
     x = torch.rand(24, 8, 14, 14, requires_grad=True)
     with LargestTensor() as largest:
-        block(x).square().sum().backward()
+        flatten(block(x))[0].square().sum().backward()
     assert x.numel() <= largest.entries < (23 * 196) ** 2 / 4
+
+
+@pytest.mark.parametrize("block", [CorrelationFusion(), CoRepresentation(8)])
+def test_correlation_never_holds_the_maps_of_all_pairs(block):
+    x, masks = torch.rand(100, 8, 6, 6), torch.rand(100, 1, 6, 6)
+    with LargestTensor() as largest:
+        block(x, masks)
+    assert x.numel() <= largest.entries < 100 * 100 * 36 / 4
 
 
 def test_settings_can_be_changed_after_construction():

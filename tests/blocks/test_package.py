@@ -14,12 +14,13 @@ from cosodkit.tokens import Linear
 from tests.compare import assert_same
 
 IMPORT_EVERYTHING = """
-import importlib, pkgutil, sys
+import importlib, pathlib, sys
 import einops, torch
 before = {name.partition(".")[0] for name in sys.modules}
 import cosodkit
-for module in pkgutil.walk_packages(cosodkit.__path__, "cosodkit."):
-    importlib.import_module(module.name)
+for file in pathlib.Path("cosodkit").rglob("*.py"):
+    if "testing" not in file.parts:
+        importlib.import_module(".".join(file.with_suffix("").parts).removesuffix(".__init__"))
 cosodkit.GWMatching()(cosodkit.IGP(4)(torch.rand(2, 4, 3, 3)))
 after = {name.partition(".")[0] for name in sys.modules}
 print(*sorted(after - before - sys.stdlib_module_names))
