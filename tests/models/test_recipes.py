@@ -1,11 +1,16 @@
+import tomllib
+from pathlib import Path
+
 import pytest
 import torch
 from torch import Tensor, nn
 
-from cosodkit import register_module, registry
+from cosodkit import list_modules, register_module, registry
 from cosodkit_models import create_model, describe, list_recipes, load_recipe
 from cosodkit_models.recipe.schema import RecipeError
+from tests.compare import assert_same
 from tests.pictures import TINY
+from tests.reference import dcfm, gconet, topicnet
 
 SMALL = """
 output = "mask"
@@ -48,6 +53,58 @@ def test_topicnet_has_the_weights_of_its_release_without_theta_and_phi():
     assert sum(weight.numel() for weight in outside) == 8_567_815 - 1_179_648
     trained = [name for name, weight in model.backbone.named_parameters() if weight.requires_grad]
     assert trained == ["model.features_28.weight", "model.features_28.bias"]
+
+
+def paper_batch(recipe, sizes):
+    """Return a float64 network, its losses on a random batch, and that batch's results."""
+    model = tiny(recipe, class_names="abc").double()
+    images = torch.rand(sum(sizes), 3, 48, 48, dtype=torch.float64)
+    truth = {"target": images[:, :1].round(), "label": torch.tensor([2, 0])[: len(sizes)]}
+    results = model.run(model.graph.training_steps, images, sizes, truth)
+    return model, model.compute_losses(images, *truth.values(), sizes), results
+
+
+def test_gconet_has_its_papers_losses():
+    model, losses, results = paper_batch("gconet", [2, 2])
+    gam, head, x = model.steps.r5, model.losses.collaborating, results["c5"]
+    e = [topicnet.gam(half, gam.query, gam.key, gam.output).mean((0, 2, 3)) for half in x.chunk(2)]
+    parts = *x.chunk(2), *e, *results["target"].chunk(2), head.hidden, head.output
+    classes = gconet.classification_loss(x, [2, 2, 0, 0], *model.steps.classes.parameters())
+    assert list(losses) == ["iou", "collaborating", "classes"]
+    assert_same(losses["collaborating"], 250 * gconet.collaborating_loss(*parts))
+    assert_same(losses["classes"], 3 * classes)
+
+
+def test_dcfm_has_its_papers_losses():
+    model, losses, results = paper_batch("dcfm", [3])
+    target, sides = results["target"], [results[n] for n in ("mask", "side2", "side3", "side4")]
+    masks = [nn.functional.interpolate(side, 48, mode="bilinear").sigmoid() for side in sides]
+    expected = sum(dcfm.iou_loss(mask, target) for mask in masks)
+    expected += 0.1 * dcfm.self_contrastive_loss(results["c5"], target, model.steps.proto)
+    assert_same(sum(losses.values()), expected)
+
+
+def test_dcfm_starts_unsaturated_at_its_papers_map_size():
+    model = tiny("dcfm", overrides={"image_size": 112, "backbone.levels": [1, 1, 2, 2, 2]})
+    results = model.run(model.graph.inference_steps, torch.rand(2, 3, 112, 112), None, {})
+    assert results["c5"].shape[2:] == (14, 14)
+    assert results["mask"].abs().max() < 10
+
+
+def test_the_comparison_has_every_consensus_block_and_each_row_trains():
+    path = Path(__file__).parents[1] / "benchmarks" / "comparison.toml"
+    rows, compared = tomllib.loads(path.read_text()), set()
+    small = {"image_size": 48, "train.image_size": 48, "backbone.levels": [1, 1, 2, 2, 2]}
+    base = load_recipe(path.with_name(rows.pop("base")), TINY | small)
+    rows.pop("common", None)
+    for changes in rows.values():
+        model, images = create_model(base, overrides=changes), torch.rand(3, 3, 48, 48)
+        losses = model.compute_losses(images, images[:, :1].round(), torch.arange(2), [2, 1])
+        sum(losses.values()).backward()
+        assert all(w.grad.isfinite().all() for w in model.parameters() if w.requires_grad)
+        compared |= {step.block for step in model.graph.inference_steps}
+    own = [name for name in list_modules() if registry.is_loaded(name)]
+    assert {name for name in own if registry.registration(name).kind == "consensus"} <= compared
 
 
 def test_steps_are_ordered_shared_pruned_and_weighted(tmp_path):
