@@ -16,7 +16,7 @@ def examples(page, language):
     return re.findall(f"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["blocks.md", "transport.md", "recipes.md"])
+@pytest.mark.parametrize("page", ["blocks.md", "transport.md", "recipes.md", "evaluating.md"])
 def test_python_examples_run(page, monkeypatch):
     monkeypatch.setattr(registry, "_BLOCKS", dict(registry._BLOCKS))
     assert examples(page, "python")

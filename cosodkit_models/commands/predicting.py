@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import cosodkit_models as models
+from cosodkit_models.commands.catalog import BlocksOption
 from cosodkit_models.commands.options import BackboneOption, DeviceOption, announce
 
 app = typer.Typer()
@@ -43,6 +44,7 @@ def predict(
         int | None,
         typer.Option(help="Split larger groups; 0 keeps all whole. The model gives the default."),
     ] = None,
+    blocks: BlocksOption = None,
     device: DeviceOption = None,
     backbone_weights: BackboneOption = None,
 ) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import cosodkit_models as models
+from cosodkit_models.commands.catalog import BlocksOption
 from cosodkit_models.commands.options import (
     DeviceOption,
     RecipeArgument,
@@ -34,6 +35,7 @@ def train(
     ] = None,
     overrides: SetOption = None,
     remove: RemoveOption = None,
+    blocks: BlocksOption = None,
     device: DeviceOption = None,
     workers: Annotated[
         int | None, typer.Option(min=0, help="Processes that read pictures.")
