@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
@@ -24,7 +25,7 @@ class Batch(NamedTuple):
     images: Tensor
     """(N, 3, H, W), RGB in [0, 1]."""
     targets: Tensor
-    """(N, 1, H, W), 1 on objects of the group's class. In a group of one, on every object."""
+    """(N, 1, H, W), 1 on objects of the group's class. In a group of one, on the largest class."""
     labels: Tensor
     """(G), each group's index in ``GroupDataset.class_names``."""
     group_sizes: list[int]
@@ -117,7 +118,12 @@ class _Batches(Dataset[tuple[View, Tensor, Tensor, list[int]]]):
             for member in draw_members(family, size, self.dataset, self.settings.absent, random):
                 views.append(self.views(*member, random))
                 owners = views[-1].owners.numpy()
-                targets.append(
-                    owners != BACKGROUND if size == 1 else np.isin(owners, family, kind="sort")
-                )
+                wanted = _largest_class(owners) if size == 1 else family
+                targets.append(np.isin(owners, wanted, kind="sort"))
         return stack_views(views), torch.from_numpy(np.stack(targets)), torch.tensor(labels), sizes
+
+
+def _largest_class(owners: NDArray[np.int16]) -> list[int]:
+    """A picture alone has no group to say which object is meant, so its main one is."""
+    areas = np.bincount(owners[owners != BACKGROUND])
+    return [int(areas.argmax())] if len(areas) else []

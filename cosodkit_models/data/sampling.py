@@ -24,7 +24,9 @@ def draw_groups(
         labels.append(next(fitting, order[0]))
         order = [each for each in order if names[each] != names[labels[-1]]]
         sizes.append(min(size, counts[labels[-1]]))
-    return labels, [min(sizes)] * len(sizes) if settings.equal_groups else sizes
+    sizes = [min(sizes)] * len(sizes) if settings.equal_groups else sizes
+    singles = list({names[each]: each for each in order}.values())[: settings.singles]
+    return labels + singles, sizes + [1] * len(singles)
 
 
 def draw_family(

@@ -8,7 +8,7 @@ from cosodkit_models.recipe.editing import Table
 from cosodkit_models.recipe.schema import Recipe, RecipeError
 
 _USED_BY: dict[str, dict[str, tuple[str, ...]]] = {
-    "optimizer": {"betas": ("adam", "adamw"), "momentum": ("sgd",)},
+    "optimizer": {"betas": ("adam", "adamw", "muon"), "momentum": ("sgd", "muon")},
     "schedule": {"every": ("step",), "factor": ("step",)},
 }
 

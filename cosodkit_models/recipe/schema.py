@@ -94,6 +94,7 @@ class TrainSettings(_Table):
     groups: PositiveInt = 2
     group_size: PositiveInt = 5
     min_group_size: PositiveInt | None = None
+    singles: NonNegativeInt = 0
     equal_groups: bool = False
     absent: Annotated[float, Field(ge=0, le=0.25)] = 0.0
     related: _Fraction = 0.0

@@ -69,12 +69,22 @@ def test_strangers_have_empty_targets_and_stay_under_a_third(data_folder):
     assert strangers > 5
 
 
-def test_mixed_sizes_keep_the_batch_constant_and_a_lone_image_wants_every_object(data_folder):
-    settings = {"train.groups": 2, "train.min_group_size": 1, "train.augmentation.collage": 1.0}
-    drawn = batches(data_folder, settings)
+def test_mixed_sizes_keep_the_batch_constant(data_folder):
+    drawn = batches(data_folder, {"train.groups": 2, "train.min_group_size": 1})
     assert {tuple(batch.group_sizes) for batch in drawn} == {(1, 3), (2, 2), (3, 1)}
-    for batch in (batch for batch in drawn if batch.group_sizes[0] == 1):
-        assert torch.equal(batch.targets[0], batch.objects[0])
+
+
+def test_a_lone_picture_wants_its_largest_class(data_folder):
+    settings = {"train.groups": 2, "train.singles": 1, "train.augmentation.collage": 1.0}
+    others = 0
+    for batch in batches(data_folder, settings):
+        assert batch.group_sizes == [3, 3, 1]
+        assert sorted(batch.labels.tolist()) == [0, 1, 2]
+        colors = painted(batch)[-1]
+        largest = colors.sum((1, 2)).argmax()
+        assert (colors[largest] != batch.targets[-1, 0]).float().mean() < 0.005
+        others += largest != batch.labels[-1]
+    assert others > 1
 
 
 def test_related_classes_join_the_target(data_folder):
