@@ -86,10 +86,18 @@ class Backbone(nn.Module):
 
     def forward(self, prepared: Tensor, wanted: Sequence[str] = LEVEL_NAMES) -> dict[str, Tensor]:
         # A few images at a time stay in a CPU's cache, where no batch statistic ties them together.
-        if self.training or not prepared.is_cpu or len(prepared) <= _CPU_IMAGES_AT_ONCE:
+        whole_batch = self.training or not prepared.is_cpu or torch.compiler.is_compiling()
+        if whole_batch or len(prepared) <= _CPU_IMAGES_AT_ONCE:
             return self._levels(prepared, wanted)
-        parts = [self._levels(part, wanted) for part in prepared.split(_CPU_IMAGES_AT_ONCE)]
-        return {name: torch.cat([part[name] for part in parts]) for name in wanted}
+        levels: dict[str, Tensor] = {}
+        for start in range(0, len(prepared), _CPU_IMAGES_AT_ONCE):
+            rows = slice(start, start + _CPU_IMAGES_AT_ONCE)
+            for name, part in self._levels(prepared[rows], wanted).items():
+                if name not in levels:  # joining the parts at the end would hold every map twice
+                    whole = part.new_empty(len(prepared), *part.shape[2:], part.shape[1])
+                    levels[name] = whole.permute(0, 3, 1, 2)
+                levels[name][rows] = part
+        return levels
 
     def _levels(self, prepared: Tensor, wanted: Sequence[str]) -> dict[str, Tensor]:
         if self.single_stride:

@@ -10,7 +10,7 @@ from safetensors.torch import save
 from torch import nn
 
 from cosodkit_models.builder import create_model
-from cosodkit_models.files import replacing
+from cosodkit_models.files import write_durably
 from cosodkit_models.network import Network
 from cosodkit_models.pretrained import find_checkpoint
 from cosodkit_models.recipe.schema import parse_recipe
@@ -27,8 +27,7 @@ def save_checkpoint(network: nn.Module, path: str | Path) -> None:
     The network may be compiled or distributed. A backbone that is wholly frozen and came from a
     timm tag is left out, and its hash is kept.
     """
-    with replacing(Path(path)) as scratch:
-        scratch.write_bytes(checkpoint_bytes(network))
+    write_durably(Path(path), checkpoint_bytes(network))
 
 
 def checkpoint_bytes(wrapped: nn.Module) -> bytes:

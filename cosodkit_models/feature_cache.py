@@ -20,7 +20,7 @@ from torch.utils.data import Dataset
 
 from cosodkit import attention, matmul, resize
 from cosodkit_models import backbone
-from cosodkit_models.data import augmentation, decoding, reading, scenes
+from cosodkit_models.data import augmentation, decoding, masks, reading, scenes
 from cosodkit_models.data.dataset import GroupDataset
 from cosodkit_models.data.loader import load, stack_views
 from cosodkit_models.data.scenes import Scenes, View
@@ -34,6 +34,7 @@ _BATCHES_BETWEEN_SAVES = 16
 _SOURCES = (
     augmentation,
     decoding,
+    masks,
     reading,
     scenes,
     GroupDataset,

@@ -1,5 +1,6 @@
 """Files that are written whole or not at all."""
 
+import os
 import re
 import uuid
 from collections.abc import Iterator
@@ -17,6 +18,14 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    """Replace a file so that even a power cut leaves the old one or the new."""
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def remove_partial_files(folder: Path) -> None:

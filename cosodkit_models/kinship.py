@@ -12,7 +12,8 @@ from cosodkit.resize import resize_pixels
 from cosodkit_models.backbone import Backbone
 from cosodkit_models.data.dataset import GroupDataset
 from cosodkit_models.data.loader import ViewSource, stack_views
-from cosodkit_models.data.reading import read_mask, read_picture, to_tensor
+from cosodkit_models.data.masks import read_mask
+from cosodkit_models.data.reading import read_picture, to_tensor
 from cosodkit_models.data.scenes import BACKGROUND, View
 from cosodkit_models.progress import progress_bar
 

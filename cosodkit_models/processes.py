@@ -20,7 +20,10 @@ _LONGEST_WAIT = timedelta(days=1)
 @contextmanager
 def processes(device: str | torch.device | None, **options: Any) -> Iterator[Accelerator]:
     """Yield an ``Accelerator`` whose ``device`` is this process's own."""
-    chosen, launched = choose_device(device), int(os.environ.get("WORLD_SIZE", "1")) > 1
+    chosen, launched = (
+        choose_device(device),
+        "WORLD_SIZE" in os.environ or "LOCAL_RANK" in os.environ,
+    )
     if launched and not torch.distributed.is_initialized():
         atexit.register(_leave_group)
     with _settings_of_our_own():

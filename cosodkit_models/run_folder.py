@@ -3,8 +3,10 @@
 import copy
 import csv
 import hashlib
+import io
 import json
-from collections.abc import Callable, Iterator
+import pickle
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,7 +15,7 @@ import torch
 from filelock import FileLock, Timeout
 
 from cosodkit_models.checkpoint import checkpoint_bytes, save_checkpoint
-from cosodkit_models.files import remove_partial_files, replacing
+from cosodkit_models.files import remove_partial_files, replacing, write_durably
 from cosodkit_models.network import Network
 from cosodkit_models.stepper import Stepper
 
@@ -26,7 +28,9 @@ _STATE, _LOG, _VALIDATION = "resume.pt", "log.csv", "validation.csv"
 class RunFolder:
     """Writes a run's files, each whole or not at all. Make one with :func:`claim_folder`."""
 
-    def __init__(self, folder: Path, identity: str, state: dict[str, Any] | None) -> None:
+    def __init__(
+        self, folder: Path, identity: dict[str, str], state: dict[str, Any] | None
+    ) -> None:
         self.folder, self._identity = folder, identity
         self.state = state
         """What an unfinished run left: the stepper's state, ``log`` and ``validation``."""
@@ -36,14 +40,14 @@ class RunFolder:
     def snapshot(self, stepper: Stepper) -> Callable[[], None]:
         """Copy the run as it stands, and return the function that saves that copy."""
         rows = {"log": json.dumps(self.log), "validation": json.dumps(self.validation)}
-        state = copy.deepcopy(stepper.state_dict()) | rows | {"identity": self._identity}
+        state = copy.deepcopy(stepper.state_dict()) | rows | self._identity
         model = checkpoint_bytes(stepper.network)
 
         def save() -> None:
-            with replacing(self.folder / _STATE) as scratch, scratch.open("wb") as file:
-                torch.save(state, file)
-            with replacing(self.folder / LAST) as scratch:
-                scratch.write_bytes(model)
+            # Through memory, since torch reports a full disk as a fault of its own.
+            torch.save(state, buffer := io.BytesIO())
+            write_durably(self.folder / _STATE, buffer.getvalue())
+            write_durably(self.folder / LAST, model)
             self._write_rows(_LOG, self.log)
 
         return save
@@ -75,12 +79,19 @@ class RunFolder:
 
 
 @contextmanager
-def claim_folder(folder: Path, description: Any, overwrite: bool) -> Iterator[RunFolder]:
+def claim_folder(
+    folder: Path, description: Any, files: Iterable[Path], overwrite: bool
+) -> Iterator[RunFolder]:
     """Hold a folder for the run that ``description``, any JSON value, tells from all others.
 
-    A folder with another run's work is refused, unless told to ``overwrite`` it.
+    A folder with another run's work is refused, unless told to ``overwrite`` it. Changed ``files``
+    make another run only then, so that a damaged picture can be deleted and the run carried on.
     """
-    identity = hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
+    facts = {"identity": description, "files": [[f.name, f.stat().st_size] for f in files]}
+    identity = {
+        name: hashlib.sha256(json.dumps(fact, sort_keys=True).encode()).hexdigest()
+        for name, fact in facts.items()
+    }
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / ".lock").acquire(blocking=False)
@@ -91,15 +102,25 @@ def claim_folder(folder: Path, description: Any, overwrite: bool) -> Iterator[Ru
         yield RunFolder(folder, identity, _unfinished_state(folder, identity, overwrite))
 
 
-def _unfinished_state(folder: Path, identity: str, overwrite: bool) -> dict[str, Any] | None:
-    if (folder / _STATE).exists():
-        state = torch.load(folder / _STATE, map_location="cpu", weights_only=True)
-        if state["identity"] == identity:
+def _unfinished_state(
+    folder: Path, identity: dict[str, str], overwrite: bool
+) -> dict[str, Any] | None:
+    if (path := folder / _STATE).exists():
+        try:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+            if overwrite:
+                return None
+            raise ValueError(f"{path} is damaged. Pass --overwrite to start again.") from None
+        if all(
+            state.get(name) == identity[name] for name in (identity if overwrite else ["identity"])
+        ):
             return state
         if not overwrite:
             raise FileExistsError(
-                f"{folder} holds an unfinished run of another recipe or other classes. Repeat "
-                "that run's command to finish it, choose another folder, or pass --overwrite."
+                f"{folder} holds an unfinished run of another recipe, other classes or another "
+                "number of processes. Repeat that run's command to finish it, choose another "
+                "folder, or pass --overwrite."
             )
     elif not overwrite and any((folder / name).exists() for name in (MODEL, BEST, LAST)):
         raise FileExistsError(

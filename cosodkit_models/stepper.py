@@ -37,7 +37,8 @@ class Stepper:
         gradients = [each.grad for each in self.network.parameters() if each.grad is not None]
         norm = nn.utils.get_total_norm(gradients)
         # In float16 the scaler meets an overflow by skipping the step and scaling less.
-        checked = values if self.scaler.is_enabled() else values | {"The gradient": norm.item()}
+        retries = self.scaler.is_enabled() and self.scaler.get_scale() > 1
+        checked = values if retries else values | {"The gradient": norm.item()}
         for name, value in checked.items():
             if not math.isfinite(value):
                 raise FloatingPointError(

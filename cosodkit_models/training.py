@@ -24,7 +24,7 @@ from cosodkit_models.recipe.loading import Overrides, RecipeSource, load_recipe
 from cosodkit_models.recipe.schema import Recipe, RecipeError
 from cosodkit_models.run_folder import MODEL, RunFolder, claim_folder
 from cosodkit_models.stepper import Stepper, seed
-from cosodkit_models.validation import validate
+from cosodkit_models.validation import check_readable, validate
 
 
 def train(
@@ -61,6 +61,7 @@ def train(
     _check_trainable(loaded)
     whole = data if isinstance(data, GroupDataset) else GroupDataset(data)
     dataset, held_out = whole.split(loaded.train.held_out)
+    check_readable(held_out)
     with ExitStack() as stack:
         accelerator = stack.enter_context(
             processes(device, log_with="tensorboard", project_dir=str(out))
@@ -69,14 +70,18 @@ def train(
         place: torch.device = accelerator.device
         # The recipe that is saved gives the same steps in one process.
         loaded = load_recipe(loaded, {"train.accumulate": loaded.train.accumulate * count})
-        # Not the files, so that a damaged picture can be deleted and the run carried on.
+        files = [path for group in whole.groups for pair in group for path in pair]
         described = [loaded.model_dump(), whole.class_names, init and str(init)]
         run = None
         if accelerator.is_main_process:
-            run = stack.enter_context(claim_folder(out, described, overwrite))
+            run = stack.enter_context(claim_folder(out, described, files, overwrite))
         state, first_step = broadcast_object_list([run and run.state, run and len(run.log)])
 
         bar = stack.enter_context(progress_bar(progress and run is not None))
+        if loaded.train.held_out and not held_out.groups:
+            say(bar, "train.held_out is less than one group, so there will be no validation.")
+        if first_step:
+            say(bar, f"Carrying on after step {first_step}.")
         gpus = range(torch.cuda.device_count() if place.type == "cuda" else 0)
         stack.enter_context(torch.random.fork_rng(gpus))
         seed(place, loaded.train.seed)

@@ -5,7 +5,9 @@ from accelerate.utils import broadcast, gather_object
 
 from cosodkit.metrics import score_mask, summarize
 from cosodkit_models.data.dataset import GroupDataset
-from cosodkit_models.data.reading import read_mask, read_prediction
+from cosodkit_models.data.folders import raise_problems
+from cosodkit_models.data.masks import read_mask, read_prediction
+from cosodkit_models.data.reading import read_picture
 from cosodkit_models.network import Network
 from cosodkit_models.outputs.pictures import to_grey
 from cosodkit_models.predictor import Predictor
@@ -24,3 +26,15 @@ def validate(network: Network, dataset: GroupDataset, accelerator: Accelerator) 
             scores.append(score_mask(read_prediction(to_grey(mask), size), truth))
     network.train()
     return summarize(gather_object(scores))
+
+
+def check_readable(dataset: GroupDataset) -> None:
+    """Decode the held-out files now, rather than fail on one after hours of training."""
+    problems = []
+    for pair in (pair for group in dataset.groups for pair in group):
+        for read, path in zip((read_picture, read_mask), pair, strict=True):
+            try:
+                read(path)
+            except ValueError as error:
+                problems.append(str(error))
+    raise_problems(problems)

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias, get_args
 import torch
 from torch import Tensor
 
+from cosodkit.checks import check_fractions
 from cosodkit.losses.mask_loss import MaskLoss, Reduction
 from cosodkit.names import unknown_name
 from cosodkit.registry import register_module
@@ -26,19 +27,25 @@ class IoULoss(MaskLoss):
 
     ``form="product"`` is ``sum(M T) / sum(M + T - M T)``, which TopicNet's release trains with;
     ``form="minmax"`` is ``sum(min(M, T)) / sum(max(M, T))``, DeepACG Eq. 8. They agree on binary
-    targets. On an empty target the loss is flat, so add a cross-entropy to learn from those.
+    targets. On an empty target the loss is flat, so add a cross-entropy to learn from those,
+    or set ``empty_area``: the loss there is then ``A / (A + empty_area)``, with ``A = mean(M)``.
     """
 
-    def __init__(self, form: IoUForm = "product", reduction: Reduction = "mean") -> None:
+    def __init__(
+        self, form: IoUForm = "product", reduction: Reduction = "mean", empty_area: float = 0.0
+    ) -> None:
         super().__init__(reduction)
+        check_fractions(empty_area=empty_area)
         if form not in get_args(IoUForm):
             raise ValueError(unknown_name("form", form, get_args(IoUForm)))
-        self.form = form
+        self.form, self.empty_area = form, empty_area
 
     def per_image(self, logits: Tensor, target: Tensor) -> Tensor:
         mask = logits.sigmoid()
         shared = (mask * target if self.form == "product" else torch.minimum(mask, target)).sum(1)
-        return _share_missed(shared, mask.sum(1) + target.sum(1) - shared)
+        area = target.sum(1)
+        slack = (area == 0).to(area.dtype) * (self.empty_area * target.shape[1])
+        return _share_missed(shared + slack, mask.sum(1) + area - shared + slack)
 
 
 @register_module("background_iou_loss", "loss", paper="DCFM")

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from PIL import ExifTags, Image, ImageOps
-from pydantic import BaseModel, Field, FiniteFloat, NonNegativeInt, PositiveInt, ValidationError
+from PIL import Image
+from pydantic import BaseModel, FiniteFloat, NonNegativeInt, PositiveInt, ValidationError
 
+from cosodkit_models.data.decoding import opened, orientation, turn
 from cosodkit_models.data.folders import raise_problems
 from cosodkit_models.data.reading import read_picture
 from cosodkit_models.progress import progress_bar
@@ -37,7 +38,7 @@ class _RunLengths(BaseModel):
 class _Annotation(BaseModel):
     image_id: int | str
     category_id: int | str
-    segmentation: Annotated[list[list[FiniteFloat]], Field(min_length=1)] | _RunLengths
+    segmentation: list[list[FiniteFloat]] | _RunLengths
 
 
 class _Instances(BaseModel):
@@ -119,8 +120,10 @@ def _find_members(instances: _Instances, min_area: float) -> dict[str, list[_Mem
     from pycocotools import mask as run_lengths
 
     pictures = {picture.id: picture for picture in instances.images}
-    names = _folder_names(instances.categories)
-    if len(pictures) < len(instances.images) or len(names) < len(instances.categories):
+    used = {annotation.category_id for annotation in instances.annotations}
+    categories = [category for category in instances.categories if category.id in used]
+    names = _folder_names(categories)
+    if len(pictures) < len(instances.images) or len(names) < len(categories):
         raise ValueError("Two images or two categories of the instances file have the same id.")
     codes = defaultdict(list)
     for index, annotation in enumerate(instances.annotations):
@@ -132,8 +135,16 @@ def _find_members(instances: _Instances, min_area: float) -> dict[str, list[_Mem
             )
         for code in _codes(annotation, pictures[image], f"annotations.{index}"):
             codes[image, category].append(code)
+    # A mask that lacked an object with only a box would teach that it is background.
+    boxed = {
+        (each.image_id, each.category_id) for each in instances.annotations if not each.segmentation
+    }
+    if boxed and not codes:
+        raise ValueError("The instances file has boxes, but no segmentations.")
     groups = defaultdict(list)
     for (image, category), parts in codes.items():
+        if (image, category) in boxed:
+            continue
         picture, code = pictures[image], run_lengths.merge(parts)
         if run_lengths.area(code) >= max(min_area * picture.height * picture.width, 1):
             groups[names[category]].append(_Member(picture, code))
@@ -168,7 +179,7 @@ def _folder_names(categories: list[_Category]) -> dict[int | str, str]:
     uses = Counter(name.casefold() for name in names.values())
     raise_problems(
         [
-            f"The category {each.name!r} gives no folder name of its own. Rename it."
+            f"The category {each.name!r} (id {each.id}) gives no folder name of its own. Rename it."
             for each in categories
             if not names[each.id] or uses[names[each.id].casefold()] > 1
         ]
@@ -206,11 +217,10 @@ def _upright_mask(member: _Member, source: Path) -> Image.Image:
     from pycocotools.mask import decode
 
     mask = Image.fromarray(decode(member.code) * 255)
-    with Image.open(source) as picture:
-        stored, orientation = picture.size, picture.getexif().get(ExifTags.Base.Orientation, 1)
+    with opened(source) as picture:
+        stored, tag = picture.size, orientation(picture)
     if mask.size == stored:
-        mask.getexif()[ExifTags.Base.Orientation] = orientation
-        return ImageOps.exif_transpose(mask)
+        return turn(mask, tag)
     if mask.size == read_picture(source).size:  # annotated in a tool that showed it upright
         return mask
     raise ValueError(f"{source} has size {stored}, and the instances file says {mask.size}.")

@@ -1,6 +1,7 @@
 """A training set on disk."""
 
 import copy
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Self, TypeAlias
 
@@ -30,7 +31,7 @@ class GroupDataset:
         for images, masks in map(_folders, (source, *more)):
             found = pair_files(find_groups(images, problems), masks, "mask", problems)
             for name, pairs in found.items():
-                self.class_names.append(name)
+                self.class_names.append(name or (str(images) if more else ""))
                 self.groups.append(pairs)
         problems += [text for group in self.groups for pair in group if (text := _fault(*pair))]
         raise_problems(problems)
@@ -47,6 +48,11 @@ class GroupDataset:
         names = self.class_names[label:] + self.class_names[:label]
         steps = [step for step, name in enumerate(names) if name != names[0]] or [0]
         return (label + steps[random.integers(len(steps))]) % len(names)
+
+    def namesakes(self, labels: Sequence[int]) -> list[int]:
+        """Return these classes, and those of other sets with the same names."""
+        names = {self.class_names[label] for label in labels}
+        return [label for label, name in enumerate(self.class_names) if name in names]
 
     def _part(self, names: set[str]) -> Self:
         part = copy.copy(self)

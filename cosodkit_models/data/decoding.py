@@ -1,5 +1,6 @@
 """Opening a picture, whatever holds it, as an upright Pillow image."""
 
+import struct
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 from pillow_heif import register_heif_opener
 from torch import Tensor
 
@@ -17,6 +18,15 @@ PictureSource: TypeAlias = str | Path | Image.Image | NDArray[Any] | Tensor
 
 MOST_PIXELS = 250_000_000
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _LOCK = threading.Lock()
 _limits_set_aside: list[int | None] = []
 
@@ -31,12 +41,14 @@ def upright(source: PictureSource) -> Image.Image:
     """Decode a picture in its own mode, turned as its EXIF tag says."""
     if isinstance(source, str | Path):
         with opened(source) as image:
-            ImageOps.exif_transpose(image, in_place=True)
-            return image
+            image.load()
+            turned = turn(image, orientation(image))
+            turned.format = image.format
+            return turned
     if isinstance(source, Image.Image):
         with _LOCK:  # one unread image may be in a group twice
             source.load()
-        return ImageOps.exif_transpose(source)
+        return turn(source.copy(), orientation(source))
     if isinstance(source, np.ndarray | Tensor):
         return _from_array(source)
     raise TypeError(
@@ -54,9 +66,29 @@ def turned_size(image: Image.Image) -> tuple[int, int]:
     """Return the (width, height) of an opened file, once it is upright."""
     # Asking a PNG for EXIF that its header does not hold would decode it.
     has_exif = image.format != "PNG" or "exif" in image.info
-    turned = has_exif and image.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS_ORIENTATIONS
-    # Pillow reports a TIFF's size as it is once turned.
-    return image.size[::-1] if turned and image.format != "TIFF" else image.size
+    # Pillow turns a TIFF itself, and reports its size so.
+    turned = has_exif and image.format != "TIFF" and orientation(image) in _SIDEWAYS_ORIENTATIONS
+    return image.size[::-1] if turned else image.size
+
+
+def orientation(image: Image.Image) -> Any:
+    """Return the value of the EXIF tag that says how to turn a picture."""
+    return image.getexif().get(ExifTags.Base.Orientation)
+
+
+def turn(image: Image.Image, tag: Any) -> Image.Image:
+    """``ImageOps.exif_transpose`` also rewrites the EXIF, and fails on any mistyped tag in it."""
+    return image.transpose(_TURNS[tag]) if tag in _TURNS else image
+
+
+def eight_bit(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion would clip 16-bit levels at 255, and floats in [0, 1] to black."""
+    if not (image.mode.startswith("I") or image.mode == "F"):
+        return image
+    levels = np.asarray(image, dtype=np.float32)
+    whites = {"F": (1, 255), "I": (255,)}.get(image.mode, ())
+    white = next((white for white in whites if levels.max() <= white), 65535)
+    return Image.fromarray((levels * (255 / white)).round().clip(0, 255).astype(np.uint8))
 
 
 @contextmanager
@@ -70,7 +102,7 @@ def opened(path: str | Path) -> Iterator[Image.Image]:
                     f"{MOST_PIXELS // 10**6} megapixels. Shrink it."
                 )
             yield image
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error) as error:
         raise UnreadableError(f"Cannot read the picture {path}: {str(error).strip()}") from None
 
 

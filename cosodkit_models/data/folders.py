@@ -1,9 +1,13 @@
 """Which pictures a folder holds, how they are grouped, and which files go with them."""
 
+import logging
+import sys
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeAlias
+
+from cosodkit_models.files import printable
 
 Groups: TypeAlias = dict[str, dict[str, Path]]
 """Files by group name, then by stem, both sorted. A folder that is one group has the name ''."""
@@ -12,8 +16,10 @@ Groups: TypeAlias = dict[str, dict[str, Path]]
 _PICTURE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"}
     | {".ppm", ".pgm", ".pbm", ".tga", ".jp2", ".jxl", ".mpo", ".avif", ".heic", ".heif"}
+    | {".hif", ".pnm", ".pfm", ".j2k", ".apng", ".qoi", ".psd", ".dib", ".jpg_large"}
 )
 _MOST_PROBLEMS_LISTED = 20
+_IGNORES_CASE = sys.platform in ("darwin", "win32")
 
 
 def find_groups(folder: str | Path, gathered: list[str] | None = None) -> Groups:
@@ -33,6 +39,16 @@ def find_groups(folder: str | Path, gathered: list[str] | None = None) -> Groups
         for deeper in folders
         if _holds_pictures(deeper)
     ]
+    problems += [
+        f"{entry} is a link to nothing."
+        for entry in _visible(folder)
+        if entry.is_symlink() and not entry.exists() and entry not in loose
+    ]
+    for subfolder, (files, _) in contents.items() if groups else ():
+        if not files:
+            logging.getLogger("cosodkit").warning(
+                "%s holds no pictures.", printable(str(subfolder))
+            )
     if loose and groups:
         problems.append(
             f"{folder} holds both pictures ({loose[0].name}) and folders of pictures "
@@ -83,10 +99,14 @@ def _report(problems: Sequence[str], gathered: list[str] | None) -> None:
 
 def _entries(folder: Path) -> tuple[list[Path], list[Path]]:
     """Return a folder's pictures and sub-folders, without the ones that systems leave behind."""
-    entries = sorted(e for e in folder.iterdir() if not e.name.startswith((".", "__MACOSX")))
+    entries = _visible(folder)
     folders = [entry for entry in entries if entry.is_dir()]
     pictures = [e for e in entries if e.suffix.lower() in _PICTURE_SUFFIXES and e not in folders]
     return pictures, folders
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(e for e in folder.iterdir() if not e.name.startswith((".", "__MACOSX")))
 
 
 def _holds_pictures(folder: Path) -> bool:
@@ -97,11 +117,12 @@ def _holds_pictures(folder: Path) -> bool:
 
 
 def _by_stem(files: Sequence[Path], problems: list[str]) -> dict[str, Path]:
-    by_stem: dict[str, Path] = {}
+    seen: dict[str, Path] = {}
     for path in files:
-        if (first := by_stem.setdefault(path.stem, path)) != path:
+        key = _normalised(path.stem)
+        if (first := seen.setdefault(key.casefold() if _IGNORES_CASE else key, path)) != path:
             problems.append(f"{first} and {path.name} would share one mask name. Rename one.")
-    return by_stem
+    return {path.stem: path for path in seen.values()}
 
 
 def _normalised(name: str) -> str:

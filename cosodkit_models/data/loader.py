@@ -118,7 +118,7 @@ class _Batches(Dataset[tuple[View, Tensor, Tensor, list[int]]]):
             for member in draw_members(family, size, self.dataset, self.settings.absent, random):
                 views.append(self.views(*member, random))
                 owners = views[-1].owners.numpy()
-                wanted = _largest_class(owners) if size == 1 else family
+                wanted = _largest_class(owners) if size == 1 else self.dataset.namesakes(family)
                 targets.append(np.isin(owners, wanted, kind="sort"))
         return stack_views(views), torch.from_numpy(np.stack(targets)), torch.tensor(labels), sizes
 

@@ -14,7 +14,8 @@ from torch import Tensor
 
 from cosodkit_models.data.augmentation import augment
 from cosodkit_models.data.dataset import GroupDataset
-from cosodkit_models.data.reading import read_mask, read_picture
+from cosodkit_models.data.masks import read_mask
+from cosodkit_models.data.reading import read_picture
 from cosodkit_models.recipe.schema import Recipe
 
 BACKGROUND = -1

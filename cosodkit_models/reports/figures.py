@@ -10,7 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from cosodkit_models.data.reading import read_mask, read_picture, read_prediction
+from cosodkit_models.data.masks import read_mask, read_prediction
+from cosodkit_models.data.reading import read_picture
 from cosodkit_models.reports.comparison import Comparison, Run
 
 _EXAMPLES = 4

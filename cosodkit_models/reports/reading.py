@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cosodkit.metrics import MaskScores, score_masks
 from cosodkit_models.data.folders import Groups, pair_files
-from cosodkit_models.data.reading import read_mask, read_prediction
+from cosodkit_models.data.masks import read_mask, read_prediction
 
 _FILES_A_TASK = 16
 

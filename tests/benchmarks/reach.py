@@ -13,7 +13,8 @@ import torch
 
 from cosodkit.metrics import score_mask, summarize
 from cosodkit_models import GroupDataset, Predictor
-from cosodkit_models.data.reading import read_mask, read_picture
+from cosodkit_models.data.masks import read_mask
+from cosodkit_models.data.reading import read_picture
 
 BLANK = 0.01
 

@@ -104,3 +104,11 @@ def test_contrastive_loss_counts_its_negatives(groups, levels, terms, negatives)
 def test_contrastive_loss_needs_two_groups():
     with pytest.raises(ValueError, match=r"group_sizes=\[3\] is one group"):
         ContrastiveLoss([4])([torch.rand(3, 4, 2, 2)], [torch.rand(1, 4)])
+
+
+def test_iou_grows_with_a_false_masks_area_only_on_an_empty_target():
+    logits, target = torch.full((1, 1, 10, 10), -40.0), torch.zeros(1, 1, 10, 10)
+    logits[..., :3] = 40
+    assert IoULoss(empty_area=0.2)(logits, target).item() == pytest.approx(0.3 / 0.5)
+    target[..., :2] = 1
+    assert IoULoss(empty_area=0.2)(logits, target).item() == pytest.approx(1 / 3)

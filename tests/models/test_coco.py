@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 
 from cosodkit_models import GroupDataset, import_coco
 from cosodkit_models.cli import app
-from cosodkit_models.data.reading import read_mask, read_picture
+from cosodkit_models.data.masks import read_mask
+from cosodkit_models.data.reading import read_picture
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 
@@ -71,6 +72,13 @@ def test_groups_hold_each_categorys_objects_unless_small(instances, tmp_path):
     assert GroupDataset(out).class_names == ["cat", "hot_dog"]
 
 
+def test_a_box_or_an_unused_category_does_not_spoil_the_file(instances, tmp_path):
+    instances["categories"].append({"id": 0, "name": "cat"})
+    instances["annotations"][1]["segmentation"] = []
+    sizes = import_coco(*places(instances, tmp_path), min_pictures=1)
+    assert sizes == {"cat": 1, "hot_dog": 2, "owl": 1}
+
+
 def test_the_limits_can_be_lowered_and_pictures_linked(instances, tmp_path):
     (tmp_path / "out").mkdir()
     sizes = import_coco(*places(instances, tmp_path), min_area=0.015, min_pictures=1, link=True)
@@ -91,7 +99,11 @@ def test_a_mask_lies_on_its_turned_picture(instances, tmp_path, orientation, tur
 @pytest.mark.parametrize(
     ("table", "change", "message"),
     [
-        ("annotations", {"segmentation": []}, "with segmentations. In annotations.2.segmentation"),
+        (
+            "annotations",
+            {"segmentation": None},
+            "with segmentations. In annotations.2.segmentation",
+        ),
         ("annotations", {"image_id": 5}, "annotations.2 has image_id 5"),
         ("annotations", {"segmentation": {"size": [3, 2], "counts": [6]}}, r"has size \(3, 2\)"),
         ("annotations", {"segmentation": {"size": [20, 30], "counts": [6]}}, "do not add up"),

@@ -8,7 +8,8 @@ from PIL import ExifTags, Image
 from cosodkit_models import GroupDataset, group_loader, load_recipe
 from cosodkit_models.data.decoding import upright_size
 from cosodkit_models.data.folders import find_groups, pair_files
-from cosodkit_models.data.reading import read_mask, read_picture, read_prediction
+from cosodkit_models.data.masks import read_mask, read_prediction
+from cosodkit_models.data.reading import read_picture
 from tests.pictures import GROUPS, TINY, draw
 
 PICTURE, MASK = draw((230, 40, 40), np.random.default_rng(0))

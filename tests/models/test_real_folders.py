@@ -12,7 +12,7 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, ImageFilter, ImageOps
 from torch.testing import assert_close
 
 from cosodkit_models import (
@@ -27,7 +27,9 @@ from cosodkit_models import (
 )
 from cosodkit_models.cli import main
 from cosodkit_models.data.decoding import upright_size
-from cosodkit_models.data.reading import read_mask, read_picture, read_reduced, to_tensor
+from cosodkit_models.data.folders import find_groups
+from cosodkit_models.data.masks import read_mask, read_prediction
+from cosodkit_models.data.reading import read_picture, read_reduced, to_tensor
 from tests.pictures import TINY, draw
 
 RANDOM = np.random.default_rng(0)
@@ -147,6 +149,54 @@ def test_masks_whose_object_is_unclear_are_refused_and_a_blank_palette_is_read(t
             read_mask(path)
 
 
+def test_masks_that_an_editor_or_jpeg_touched_keep_their_object(tmp_path):
+    shape, path = np.asarray(MASK) > 0, tmp_path / "mask"
+    faint, column = (np.array(MASK.convert("RGBA")) for _ in range(2))
+    faint[0, 0, 3], column[:, 0] = 254, (255, 255, 255, 0)
+    for levels, kind in [
+        (faint, "PNG"),
+        (column, "PNG"),
+        (np.where(shape, 255, 13), "PNG"),
+        (shape * 128, "JPEG"),
+        (shape * 120, "JPEG"),
+    ]:
+        Image.fromarray(levels.astype(np.uint8)).save(path, kind, quality=85)
+        assert np.array_equal(read_mask(path), shape)
+    Image.fromarray(faint).save(path, "PNG")
+    assert np.array_equal(read_prediction(path, shape.shape), MASK)
+    MASK.filter(ImageFilter.BoxBlur(1)).save(path, "PNG")
+    assert (read_mask(path).numpy() != shape).mean() < 0.01
+
+
+def test_a_small_numbered_object_and_dim_16_bit_colour_are_refused(tmp_path):
+    labels = np.pad(np.pad(np.full((6, 6), 56, np.uint8), 3, constant_values=255), 20)
+    Image.fromarray(labels).save(tmp_path / "labels.png")
+    pixel = zlib.compress(b"\0" + b"\0\xff" * 3)
+    (tmp_path / "deep.png").write_bytes(png_header(1, 1, 16, pixel))
+    for name, message in [("labels.png", "class numbers"), ("deep.png", "16-bit colour")]:
+        with pytest.raises(ValueError, match=message):
+            read_mask(tmp_path / name)
+
+
+@pytest.mark.parametrize("tag", range(1, 9))
+def test_every_orientation_is_turned_despite_a_mistyped_tag(tag, tmp_path):
+    entries = struct.pack("<HHIHH", 274, 3, 1, tag, 0) + struct.pack("<HHI4s", 282, 2, 3, b"72")
+    PICTURE.save(tmp_path / "a.png", exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + entries + bytes(4))
+    clean = PICTURE.copy()
+    clean.getexif()[ExifTags.Base.Orientation] = tag
+    assert np.array_equal(read_picture(tmp_path / "a.png"), ImageOps.exif_transpose(clean))
+
+
+def test_an_empty_group_is_named_and_a_broken_link_refused(tmp_path, caplog):
+    folder_of(tmp_path / "full")
+    (tmp_path / "empty").mkdir()
+    assert list(find_groups(tmp_path)) == ["full"]
+    assert "empty holds no pictures" in caplog.text
+    (tmp_path / "gone").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(ValueError, match="gone is a link to nothing"):
+        find_groups(tmp_path)
+
+
 def test_odd_names_and_links_are_followed(network, tmp_path):
     real = folder_of(tmp_path / "elsewhere", [PICTURE])
     (tmp_path / "in" / "été [1].x").mkdir(parents=True)
@@ -169,14 +219,14 @@ def test_all_of_a_training_sets_problems_come_together(data_folder, tmp_path):
         GroupDataset(folder)
 
 
-def png_header(width, height):
+def png_header(width, height, bits=8, pixels=b""):
     def chunk(kind, body):
         return (
             struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
         )
 
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
-    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", b"")
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, bits, 2, 0, 0, 0))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
 
 
 @pytest.mark.filterwarnings("error")

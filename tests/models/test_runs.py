@@ -27,8 +27,9 @@ from cosodkit_models import (
     train,
 )
 from cosodkit_models.processes import processes
+from cosodkit_models.run_folder import RunFolder
 from cosodkit_models.stepper import Stepper
-from tests.pictures import TINY
+from tests.pictures import TINY, make_data_folder
 
 VALIDATED = TINY | {"train.held_out": 0.34, "train.validate_every": 2}
 
@@ -78,13 +79,13 @@ def test_a_run_that_dies_at_any_write_resumes_to_the_same_files(data_folder, tmp
 def test_a_run_killed_halfway_through_a_save_resumes(data_folder, tmp_path):
     script = f"""
 import os, torch, cosodkit_models
-save, saves = torch.save, []
-def save_or_die(state, file):
-    saves.append(save(state, file))
-    if len(saves) == 3:
-        file.truncate(1000)
+saves = []
+def sync_or_die(file):
+    saves.append(file)
+    if len(saves) == 5:
+        os.ftruncate(file, 1000)
         os._exit(9)
-torch.save = save_or_die
+os.fsync = sync_or_die
 torch.set_num_threads({torch.get_num_threads()})
 cosodkit_models.train(
     "topicnet", {str(data_folder)!r}, {str(tmp_path)!r}, {TINY!r}, device="cpu", save_every=0
@@ -251,3 +252,35 @@ def test_the_training_size_is_only_for_training(data_folder):
     network.compute_losses(*batch)
     network(batch.images)
     assert (batch.images.shape[-1], sides) == (32, [32, 48])
+
+
+def test_overwriting_starts_again_on_other_files_or_a_damaged_state(
+    data_folder, tmp_path, monkeypatch
+):
+    other, out = make_data_folder(tmp_path / "other", seed=1), tmp_path / "run"
+    clean = train("deepacg", other, tmp_path / "clean", TINY, device="cpu")
+    for damaged in (False, True):
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(RunFolder, "finish", lambda *_: 1 / 0)
+            train("deepacg", data_folder, out, TINY, device="cpu", save_every=0, overwrite=True)
+        if damaged:
+            (out / "resume.pt").write_bytes((out / "resume.pt").read_bytes()[:5000])
+            with pytest.raises(ValueError, match=r"resume.pt is damaged"):
+                train("deepacg", other, out, TINY)
+        same_weights(train("deepacg", other, out, TINY, device="cpu", overwrite=True), clean)
+
+
+def test_a_damaged_held_out_picture_is_found_before_training(data_folder, tmp_path):
+    picture = shutil.copytree(data_folder, tmp_path / "data") / "images/green/0.png"
+    picture.write_bytes(picture.read_bytes()[:-300])
+    with pytest.raises(ValueError, match=r"Cannot read .*0.png"):
+        train("deepacg", tmp_path / "data", tmp_path / "run", VALIDATED)
+    assert not (tmp_path / "run").exists()
+
+
+def test_flat_sets_are_classes_of_their_own(data_folder):
+    sets = [
+        (data_folder / "images" / name, data_folder / "masks" / name) for name in ("red", "blue")
+    ]
+    batch = next(group_loader(GroupDataset(*sets), create_model("topicnet", overrides=TINY).recipe))
+    assert sorted(batch.labels.tolist()) == [0, 1]

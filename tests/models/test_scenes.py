@@ -87,6 +87,14 @@ def test_a_lone_picture_wants_its_largest_class(data_folder):
     assert others > 1
 
 
+def test_a_namesakes_object_is_never_background(data_folder):
+    changes = {"image_size": 96, "train.steps": 12, "train.absent": 0.25, "train.group_size": 4}
+    recipe = load_recipe("deepacg", TINY | changes | {"train.augmentation.collage": 1.0})
+    for batch in group_loader(GroupDataset(data_folder, data_folder), recipe):
+        own = painted(batch)[torch.arange(len(batch.images)), image_labels(batch) % 3]
+        assert (own != batch.targets[:, 0]).float().mean((1, 2)).max() < 0.01
+
+
 def test_related_classes_join_the_target(data_folder):
     kin, mixed = [[1], [2], [0]], 0
     for batch in batches(data_folder, {"train.related": 1.0, "train.groups": 1}, kin=kin):
