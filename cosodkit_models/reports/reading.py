@@ -12,7 +12,7 @@ from cosodkit.metrics import MaskScores, score_masks
 from cosodkit_models.data.folders import Groups, pair_files
 from cosodkit_models.data.masks import read_mask, read_prediction
 
-_FILES_A_TASK = 16
+_MOST_FILES_A_TASK = 48
 
 
 class Pair(NamedTuple):
@@ -37,14 +37,15 @@ def score_pairs(pairs: Sequence[Pair], protocol: str) -> Iterator[MaskScores]:
     """Score each pair at its true mask's size. Threads share the work, which is mostly decoding."""
 
     def score(start: int) -> list[MaskScores]:
-        chunk = pairs[start : start + _FILES_A_TASK]
+        chunk = pairs[start : start + count]
         return score_masks((_read(pair, protocol) for pair in chunk), protocol)
 
     threads = torch.get_num_threads()
+    count = min(len(pairs) // threads + 1, _MOST_FILES_A_TASK)
     try:
         # Each worker has a core, so torch must not start a team of threads within each.
         with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            for scores in pool.map(score, range(0, len(pairs), _FILES_A_TASK)):
+            for scores in pool.map(score, range(0, len(pairs), count)):
                 yield from scores
     finally:
         torch.set_num_threads(threads)

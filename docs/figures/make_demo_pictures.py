@@ -1,4 +1,4 @@
-"""Make the group that ``cosodkit demo`` runs on: one cup in five scenes, and a scene without it.
+"""Make the group that ``cosodkit demo`` runs on: one cup in four scenes, and a scene without it.
 
 The photos come with scikit-image; ``CREDITS.txt`` beside the results names their makers.
 """
@@ -11,7 +11,6 @@ from skimage import data
 FOLDER = Path(__file__).parents[2] / "cosodkit_models" / "demo_pictures"
 # The scene, then the cup's width and top left corner as shares of it, its tilt, and if mirrored.
 PLACES = {
-    "astronaut": (0.36, (0.62, 0.67), 0, False),
     "chelsea": (0.30, (0.68, 0.52), -8, True),
     "camera": (0.33, (0.64, 0.62), 6, False),
     "rocket": (0.28, (0.14, 0.54), 10, True),

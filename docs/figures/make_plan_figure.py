@@ -11,6 +11,7 @@ from cosodkit import GWMatching
 from cosodkit_models import create_model
 
 PICTURES = Path(__file__).parents[2] / "cosodkit_models" / "demo_pictures"
+TARGET = Path(__file__).parents[2] / "tests" / "models" / "cup_on_helmet.jpg"
 SIDE, PATCH = 336, 14
 ANCHORS = [(19, 19), (21, 17), (17, 20), (21, 21)]  # row and column of patches on the cup
 LAYERS = {
@@ -21,7 +22,7 @@ LAYERS = {
 
 @torch.no_grad()
 def main() -> None:
-    paths = [PICTURES / f"{name}.jpg" for name in ("astronaut", "coffee", "chelsea")]
+    paths = [TARGET, PICTURES / "coffee.jpg", PICTURES / "chelsea.jpg"]
     images = torch.stack([pil_to_tensor(Image.open(p).resize((SIDE, SIDE))) for p in paths]) / 255
     backbone = create_model("default").backbone
     features, grid = backbone(backbone.prepare(images))["c5"], SIDE // PATCH

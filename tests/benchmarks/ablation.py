@@ -19,7 +19,7 @@ from PIL import Image
 from cosodkit_models import GroupDataset, Predictor, load_checkpoint, load_recipe, train
 from cosodkit_models.backbone import Backbone
 from cosodkit_models.data.scenes import Scenes
-from tests.benchmarks.measure import DEVICE, peak_bytes, seconds
+from tests.benchmarks.measure import DEVICE, median_seconds, peak_bytes
 from tests.benchmarks.reach import read_groups, scores, strangers_blanked
 
 VARIANTS = Path(__file__).with_name("ablation.toml")
@@ -81,7 +81,7 @@ def cost(model):
     def head():
         network.infer(images, None, levels)
 
-    milliseconds = 1e3 * seconds(head) / TIMED_GROUP
+    milliseconds = 1e3 * median_seconds([head], 2)[0] / TIMED_GROUP
     return {"ms a picture": f"{milliseconds:.1f}", "MB": f"{peak_bytes(head) / 1e6:.0f}"}
 
 

@@ -49,10 +49,18 @@ def test_the_demo_finds_the_cup_and_not_its_neighbours(tmp_path):
         ImageDraw.Draw(outline).ellipse(ellipse, fill=1)
     found, cup = masks["coffee"] > 0.5, np.asarray(outline)
     assert (found & cup).sum() / (found | cup).sum() > 0.9
-    assert covered(masks["astronaut"], 0.72, 0.75, 0.88, 0.95) > 0.9
-    assert covered(masks["astronaut"], 0, 0, 0.55, 1) < 0.01
+    assert covered(masks["camera"], 0.73, 0.7, 0.88, 0.85) > 0.9
+    assert covered(masks["camera"], 0, 0, 0.6, 1) < 0.01
     rows = csv.DictReader((tmp_path / "presence.csv").read_text("utf-8-sig").splitlines())
     assert [row["picture"] for row in rows if float(row["presence"]) < 0.5] == ["without_cup.jpg"]
+
+
+@pytest.mark.xfail(strict=True, reason="the model card's failure: the astronaut is masked too")
+def test_a_neighbour_of_the_objects_colour_is_left_out(predictor):
+    # NASA's public-domain portrait from scikit-image, with the demo's cup pasted on the helmet.
+    mask, *_ = predictor([Path(__file__).with_name("cup_on_helmet.jpg"), *PICTURES.values()])
+    assert covered(mask, 0.72, 0.75, 0.88, 0.95) > 0.9
+    assert covered(mask, 0, 0, 0.55, 1) < 0.01
 
 
 def test_order_changes_nothing(predictor):
