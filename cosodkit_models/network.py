@@ -12,7 +12,7 @@ from cosodkit.checks import check_maps
 from cosodkit.groups import GroupSizes, resolve_group_sizes
 from cosodkit.resize import resize_pixels
 from cosodkit_models.backbone import Backbone
-from cosodkit_models.recipe.graph import Graph, Node, _names, fetch
+from cosodkit_models.recipe.graph import Graph, Node, fetch
 from cosodkit_models.recipe.schema import Recipe
 
 _CPU_IMAGES_AT_ONCE, _GPU_IMAGES_AT_ONCE = 2, 64
@@ -27,7 +27,7 @@ class Network(nn.Module):
         self.backbone = backbone
         self.steps = nn.ModuleDict()
         self.losses = nn.ModuleDict()
-        self._together, self._apart, self._carried = _split_steps(self.graph)
+        self._together, self._apart, self._carried = self.graph.split_inference()
 
     def forward(self, images: Tensor, group_sizes: GroupSizes = None) -> Tensor:
         """RGB images (N, 3, H, W) in [0, 1], of any size -> mask logits (N, 1, H, W)."""
@@ -42,8 +42,7 @@ class Network(nn.Module):
         steps, output = self.graph.inference_steps, self.graph.output
         if self.training or torch.is_grad_enabled() or torch.compiler.is_compiling():
             return fetch(output, self.run(steps, images, group_sizes, given))
-        together, apart = self._together, self._apart
-        results = self.run(together, images, group_sizes, given)
+        results = self.run(self._together, images, group_sizes, given)
         count = _CPU_IMAGES_AT_ONCE if images.is_cpu else _GPU_IMAGES_AT_ONCE
         needed = {name: results[name] for name in self._carried}
         del results
@@ -54,7 +53,7 @@ class Network(nn.Module):
         parts = []
         for start in range(0, len(images), count or len(images)):
             part = tree_map(itemgetter(slice(start, start + count)), needed) if count else needed
-            for step in apart:
+            for step in self._apart:
                 part[step.name] = call(self.steps[step.owner], step, part, None)
             parts.append(fetch(output, part))
         return torch.cat(parts)
@@ -95,18 +94,6 @@ class Network(nn.Module):
         for step in steps:
             results[step.name] = call(self.steps[step.owner], step, results, sizes)
         return results
-
-
-def _split_steps(graph: Graph) -> tuple[list[Node], list[Node], set[str]]:
-    """Return the steps that a group needs whole, the rest, and the results that the rest read."""
-    needed: set[str] = set()
-    for step in reversed(graph.inference_steps):
-        if step.signature.takes_groups or step.name in needed:
-            needed |= {step.name, *_names(step.inputs)}
-    together = [step for step in graph.inference_steps if step.name in needed]
-    apart = [step for step in graph.inference_steps if step.name not in needed]
-    read = set(_names([graph.output, *(step.inputs for step in apart)]))
-    return together, apart, read - {step.name for step in apart}
 
 
 def call(block: nn.Module, node: Node, results: dict[str, Any], group_sizes: GroupSizes) -> Any:

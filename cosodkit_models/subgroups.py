@@ -58,7 +58,7 @@ def subgroups(
         digest = hashlib.sha256(seen.permute(1, 2, 0).numpy().data).digest()
         return Member([place], seen, [full_size], digest)
 
-    places = range(len(pictures))
+    places: Sequence[int] = range(len(pictures))
     if alone:
         for start in places[::_ALONE_AT_ONCE]:
             yield list(read(places[start : start + _ALONE_AT_ONCE]))
@@ -70,9 +70,8 @@ def subgroups(
             for part in _deal(outlines, limit):
                 yield [part[member.places[0]]._replace(seen=member.seen) for member in read(part)]
             return
-        yield sorted(read(each.places[0] for each in outlines), key=lambda each: each.digest)
-    else:
-        yield sorted(read(places), key=lambda each: each.digest)
+        places = [each.places[0] for each in outlines]
+    yield sorted(read(places), key=lambda each: each.digest)
 
 
 def _deal(members: Sequence[Member], limit: int) -> list[dict[int, Member]]:

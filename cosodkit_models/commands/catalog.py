@@ -3,35 +3,14 @@
 import inspect
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import cosodkit_models as models
-from cosodkit_models.commands.options import RecipeArgument, RemoveOption, SetOption
+from cosodkit_models.commands.options import BlocksOption, RecipeArgument, RemoveOption, SetOption
 
 app = typer.Typer()
-
-
-def _run_files(paths: list[Path] | None) -> list[Path] | None:
-    for path in paths or ():
-        from cosodkit import load_blocks
-
-        load_blocks(path)
-    return paths
-
-
-# A command only has to declare this option: parsing it runs the files.
-BlocksOption = Annotated[
-    list[Path] | None,
-    typer.Option(
-        "--blocks",
-        metavar="FILE",
-        callback=_run_files,
-        help="Run a Python file that registers blocks; may be repeated.",
-    ),
-]
 
 
 @app.command("list")

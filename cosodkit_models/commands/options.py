@@ -24,6 +24,26 @@ BackboneOption = Annotated[
 ]
 
 
+def _run_files(paths: list[Path] | None) -> list[Path] | None:
+    for path in paths or ():
+        from cosodkit import load_blocks
+
+        load_blocks(path)
+    return paths
+
+
+# A command only has to declare this option: parsing it runs the files.
+BlocksOption = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--blocks",
+        metavar="FILE",
+        callback=_run_files,
+        help="Run a Python file that registers blocks; may be repeated.",
+    ),
+]
+
+
 def announce(text: str) -> None:
     """Print a command's last line once, however many processes shared its work."""
     if os.environ.get("RANK", "0") == "0":

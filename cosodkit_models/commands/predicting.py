@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 import cosodkit_models as models
-from cosodkit_models.commands.catalog import BlocksOption
-from cosodkit_models.commands.options import BackboneOption, DeviceOption, announce
+from cosodkit_models.commands.options import BackboneOption, BlocksOption, DeviceOption, announce
 
 app = typer.Typer()
 

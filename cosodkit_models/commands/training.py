@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import cosodkit_models as models
-from cosodkit_models.commands.catalog import BlocksOption
 from cosodkit_models.commands.options import (
+    BlocksOption,
     DeviceOption,
     RecipeArgument,
     RemoveOption,

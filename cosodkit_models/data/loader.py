@@ -115,10 +115,11 @@ class _Batches(Dataset[tuple[View, Tensor, Tensor, list[int]]]):
             family = draw_family(label, self.kin, self.settings.related, random)
             # Kin that another group of the batch stands for would be their own negative.
             family = [each for each in family if each == label or each not in labels]
+            shared = self.dataset.namesakes(family)
             for member in draw_members(family, size, self.dataset, self.settings.absent, random):
                 views.append(self.views(*member, random))
                 owners = views[-1].owners.numpy()
-                wanted = _largest_class(owners) if size == 1 else self.dataset.namesakes(family)
+                wanted = _largest_class(owners) if size == 1 else shared
                 targets.append(np.isin(owners, wanted, kind="sort"))
         return stack_views(views), torch.from_numpy(np.stack(targets)), torch.tensor(labels), sizes
 

@@ -88,6 +88,16 @@ class Graph:
         self.training_steps = [nodes[name] for name in order if name in for_training]
         self.levels = [name for name in LEVEL_NAMES if name in for_training]
 
+    def split_inference(self) -> tuple[list[Node], list[Node], set[str]]:
+        """Return the steps that a group needs whole, the rest, and the results the rest read."""
+        steps = self.inference_steps
+        across = [Reference(step.name) for step in steps if step.signature.takes_groups]
+        needed = _needs(across, {step.name: step for step in steps})
+        together = [step for step in steps if step.name in needed]
+        apart = [step for step in steps if step.name not in needed]
+        read = set(_names([self.output, *(step.inputs for step in apart)]))
+        return together, apart, read - {step.name for step in apart}
+
     def _step(self, name: str, entry: dict[str, Any]) -> Node:
         if "reuse" not in entry:
             return self._node(name, f"steps.{name}", entry)
