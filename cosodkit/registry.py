@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 from torch import nn
 
 from cosodkit.names import unknown_name
-from cosodkit.plugins import Offer, offers
+from cosodkit.plugins import Offer, offers, sole_offer
 
 Kind: TypeAlias = Literal["consensus", "decoding", "loss", "other"]
 _Block = TypeVar("_Block", bound=type[nn.Module])
@@ -48,7 +48,7 @@ def register_module(name: str, kind: Kind = "other", paper: str = "") -> Callabl
 
 def list_modules(pattern: str = "*") -> list[str]:
     """Return the sorted names of the blocks that match a wildcard pattern. No plugin is loaded."""
-    return sorted(name for name in {*_BLOCKS, *offers()} if fnmatchcase(name, pattern))
+    return sorted(name for name in {*_BLOCKS, *offers("block")} if fnmatchcase(name, pattern))
 
 
 def is_loaded(name: str) -> bool:
@@ -58,22 +58,15 @@ def is_loaded(name: str) -> bool:
 
 def registration(name: str) -> Registration:
     """Return the block called ``name``, loading its plugin if need be."""
-    offered = offers().get(name, [])
-    sides = [str(offer) for offer in offered]
-    if name in _BLOCKS and not any(offer.is_of(_BLOCKS[name].block) for offer in offered):
-        sides.insert(0, _origin(_BLOCKS[name].block))
-    if not sides:
-        raise ValueError(
-            f"{unknown_name('block', name, list_modules())} A block of your own needs its plugin "
-            "installed, or its file given with --blocks."
-        )
-    if len(sides) > 1:
-        raise ValueError(
-            f"The block name {name!r} is claimed by {' and by '.join(sides)}. "
-            "Rename or uninstall one."
-        )
+    held = name in _BLOCKS and not _is_offered(name)
+    offer = sole_offer("block", name, _origin(_BLOCKS[name].block) if held else None)
     if name not in _BLOCKS:
-        _load(name, offered[0])
+        if offer is None:
+            raise ValueError(
+                f"{unknown_name('block', name, list_modules())} A block of your own needs its "
+                "plugin installed, or its file given with --blocks."
+            )
+        _load(name, offer)
     return _BLOCKS[name]
 
 
@@ -88,16 +81,23 @@ def create_module(name: str, /, **arguments: Any) -> nn.Module:
 
 
 def _load(name: str, offer: Offer) -> None:
+    before = set(_BLOCKS)
     try:
-        block = offer.load()
-        # The class may have registered itself, to give its kind and paper.
-        if name not in _BLOCKS or _BLOCKS[name].block is not block:
-            register_module(name)(block)
-    except (Exception, SystemExit) as error:
-        _BLOCKS.pop(name, None)
-        raise ValueError(
-            f"Cannot load the block {name!r}, {offer}. {type(error).__name__}: {error}"
-        ) from error
+        with offer.loading() as block:
+            # The class may have registered itself, to give its kind and paper.
+            if name not in _BLOCKS or _BLOCKS[name].block is not block:
+                register_module(name)(block)
+    except ValueError:
+        # What a half-run import registered would seem to clash with its own entry points.
+        for other in _BLOCKS.keys() - before:
+            if not _is_offered(other):
+                del _BLOCKS[other]
+        raise
+
+
+def _is_offered(name: str) -> bool:
+    """Whether the block registered as ``name`` is one that a plugin offers under that name."""
+    return any(offer.is_of(_BLOCKS[name].block) for offer in offers("block").get(name, []))
 
 
 def _origin(block: type) -> str:

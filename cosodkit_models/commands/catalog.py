@@ -58,7 +58,7 @@ def _block(name: str, load: bool) -> str:
     from cosodkit.registry import is_loaded, registration
 
     if not (load or is_loaded(name)):
-        sources = " and ".join(map(str, offers()[name]))
+        sources = " and ".join(map(str, offers("block")[name]))
         return f"{name:<30}plugin\n      {sources}; `cosodkit list {name}` loads it"
     try:
         block, kind, paper = registration(name)

@@ -1,6 +1,7 @@
 """Blocks from installed packages and from a user's own file, and how they are listed."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,7 @@ PLAIN = "from torch import nn\nclass Block(nn.Identity): pass"
 @pytest.fixture(autouse=True)
 def forget_plugins(monkeypatch):
     monkeypatch.setattr(registry, "_BLOCKS", dict(registry._BLOCKS))
+    monkeypatch.setattr(sys, "path", list(sys.path))
     yield
     for name in [name for name in sys.modules if name.startswith(("plugin_", "cosodkit_mean"))]:
         del sys.modules[name]
@@ -102,6 +104,25 @@ def test_a_broken_plugin_breaks_only_itself(install, source, cause):
     assert type(create_module("igp", channels=2)).__name__ == "IGP"
 
 
+def test_a_plugin_that_fails_midway_gives_the_cause_for_each_name(install):
+    source = f"{PLAIN}\nimport cosodkit\ncosodkit.register_module('two')(Block)\n1 / 0"
+    install("plugin_bad", "", source, "one = plugin_bad:Block\ntwo = plugin_bad:Block")
+    for name in ("one", "two"):
+        with pytest.raises(ValueError, match=f"Cannot load the block '{name}'.*by zero"):
+            create_module(name)
+
+
+def test_a_plugin_installed_while_python_runs_is_found(install, tmp_path):
+    install("plugin_early", "early")
+    assert "late" not in list_modules()
+    metadata = tmp_path / "plugin_early" / "plugin_late-1.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: plugin_late\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[cosodkit.blocks]\nlate = plugin_early:Block\n")
+    os.utime(metadata.parent, (0, 0))  # the clock may not have ticked
+    assert "late" in list_modules()
+
+
 def test_a_clash_names_both_sides_and_spares_other_names(install):
     install("plugin_a", "igp")
     install("plugin_b", "twin")
@@ -134,7 +155,18 @@ def test_a_file_is_run_only_by_the_option(tmp_path):
     )
 
 
+def test_a_file_imports_its_neighbours(tmp_path):
+    (tmp_path / "plugin_layers.py").write_text(PLAIN)
+    source = "import cosodkit, plugin_layers\ncosodkit.register_module('own')(plugin_layers.Block)"
+    (tmp_path / "own.py").write_text(source)
+    load_blocks(tmp_path / "own.py")
+    assert type(create_module("own")).__module__ == "plugin_layers"
+
+
 def test_unusable_files_are_named(tmp_path):
+    (tmp_path / "typo.py").write_text("import json\n\njson.loads('{')")
+    with pytest.raises(ValueError, match=r"typo\.py, line 3\. JSONDecodeError"):
+        load_blocks(tmp_path / "typo.py")
     load_blocks(OWN_FILE)
     with pytest.raises(ValueError, match=r"Cannot load .*blocks.py.*MeanGate has that name"):
         load_blocks(shutil.copy(OWN_FILE, tmp_path))

@@ -43,9 +43,9 @@ def test_a_plugins_recipe_is_listed_unloaded_and_found_by_name(install, tmp_path
 def test_a_clash_names_both_sides_and_spares_other_names(install):
     install("otter", ["deepacg = otter:RECIPE", "same = otter:RECIPE", "own = otter:RECIPE"])
     install("stoat", ["same = stoat:RECIPE"])
-    with pytest.raises(RecipeError, match=r"cosodkit itself and by the plugin otter \(otter:REC"):
+    with pytest.raises(RecipeError, match=r"cosodkit itself and by otter:RECIPE .*package otter"):
         load_recipe("deepacg")
-    with pytest.raises(RecipeError, match=r"plugin otter .* and by the plugin stoat"):
+    with pytest.raises(RecipeError, match=r"package stoat\) and by .*package otter\)"):
         load_recipe("same")
     assert list_recipes().count("same") == 1
     assert load_recipe("own").train.steps == 7
@@ -53,13 +53,17 @@ def test_a_clash_names_both_sides_and_spares_other_names(install):
 
 def test_a_broken_plugin_breaks_only_its_own_name(install):
     install("stoat", ["crashes = stoat:RECIPE"], "raise RuntimeError('no luck')")
+    install("weasel", ["exits = weasel:RECIPE"], "raise SystemExit(3)")
+    install("ferret", ["no equals sign"])
     install("otter", ["absent = otter:NONE", "text = otter:TEXT", "sound = otter:RECIPE"])
     for name, message in [
-        ("crashes", "plugin stoat .* RuntimeError: no luck"),
-        ("absent", "plugin otter .* AttributeError"),
+        ("crashes", "package stoat.* RuntimeError: no luck"),
+        ("exits", "package weasel.* SystemExit"),
+        ("absent", "package otter.* AttributeError"),
         ("text", "must be the pathlib.Path"),
     ]:
         assert name in list_recipes()
         with pytest.raises(RecipeError, match=message):
             load_recipe(name)
     assert load_recipe("sound").train.steps == 7
+    assert load_recipe("topicnet").output == "mask"
