@@ -32,7 +32,7 @@ def start_from(
         )
     network.backbone.load_state_dict(source.backbone.state_dict())
     saved, fresh = _parts(source), []
-    nodes = {f"steps.{node.name}": node for node in network.graph.training_steps}
+    nodes = {f"steps.{node.owner}": node for node in network.graph.training_steps}
     nodes |= {f"losses.{node.name}": node for node in network.graph.losses}
     for name, part in _parts(network).items():
         by_class = "num_classes" in nodes[name].signature.options

@@ -16,6 +16,7 @@ from cosodkit_models import (
     save_checkpoint,
     train,
 )
+from cosodkit_models.fine_tuning import start_from
 from cosodkit_models.optimization import create_optimizer, set_learning_rates
 from tests.pictures import TINY, make_data_folder
 
@@ -120,6 +121,16 @@ def test_fine_tuning_starts_from_all_but_the_classes(
     ]:
         with pytest.raises(ValueError, match=message):
             train("deepacg", data_folder, tmp_path / "other", still | change, init=first)
+
+
+def test_fine_tuning_finds_a_module_that_only_reuse_calls(tmp_path):
+    unused = {"block": "mask_head", "inputs": ["c5"]}
+    settings = TINY | {"steps.head": unused, "steps.mask": {"reuse": "head", "inputs": ["edges"]}}
+    source = create_model("deepacg", overrides=settings, class_names="ab")
+    save_checkpoint(source, first := tmp_path / "first.safetensors")
+    network, fresh = start_from(first, source.recipe, "ab")
+    assert not fresh
+    assert network.steps.head.logits.weight.equal(source.steps.head.logits.weight)
 
 
 def test_a_backbone_is_left_out_only_if_timm_can_give_it_again(published, tmp_path):
