@@ -75,6 +75,10 @@ class Subject:
                 module = module()
         if not isinstance(module, nn.Module):
             raise TypeError(f"module is a {type(module).__name__}. Pass a torch.nn.Module.")
+        if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
+            raise ValueError(
+                f"{type(module).__name__} has lazy weights that are not made yet. Call it once."
+            )
         return module
 
     @cached_property

@@ -30,7 +30,10 @@ class Trial:
 
     def module(self, dtype: torch.dtype = torch.float64, device: str = "cpu") -> nn.Module:
         """Return a copy of the module, in eval mode."""
-        return copy.deepcopy(self.original).to(device, dtype).eval()
+        # A module may keep a result, such as its last attention, whose graph deepcopy refuses.
+        kept = flatten([vars(layer) for layer in self.original.modules()])
+        copies = {id(each): each.detach().clone() for each in kept if not each.is_leaf}
+        return copy.deepcopy(self.original, copies).to(device, dtype).eval()
 
     def inputs(self, dtype: torch.dtype = torch.float64, device: str = "cpu") -> list[Any]:
         """Return copies of the arguments, which take gradients."""
@@ -41,9 +44,15 @@ class Trial:
         return run(self.module(dtype), self.inputs(dtype), self.sizes)
 
 
+def group_sizes_argument(module: nn.Module) -> inspect.Parameter | None:
+    """Return that argument of ``forward``, looking through ``torch.compile``'s wrapper."""
+    inner = getattr(module, "_orig_mod", module)
+    return inspect.signature(inner.forward).parameters.get("group_sizes")
+
+
 def takes_groups(module: nn.Module) -> bool:
     """Whether ``forward`` has the argument ``group_sizes``."""
-    return "group_sizes" in inspect.signature(module.forward).parameters
+    return group_sizes_argument(module) is not None
 
 
 def call(module: nn.Module, inputs: Sequence[Any], sizes: Any) -> list[Tensor]:
@@ -108,6 +117,14 @@ def run_finitely(module: nn.Module, inputs: Sequence[Any], sizes: Any, where: st
     outputs = run(module, inputs, sizes)
     require_finite(outputs, differentiable(module, inputs), where)
     return outputs
+
+
+def run_finitely_in_both_modes(
+    module: nn.Module, inputs: Sequence[Any], sizes: Any, where: str
+) -> None:
+    """As :func:`run_finitely`, in eval mode and then in training mode."""
+    run_finitely(module.eval(), inputs, sizes, where)
+    run_finitely(module.train(), inputs, sizes, f"{where}, in training mode")
 
 
 def require_finite(outputs: Sequence[Tensor], leaves: dict[str, Tensor], where: str) -> None:

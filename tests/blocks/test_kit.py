@@ -83,6 +83,8 @@ BROKEN = [
     ("non_square_maps", Formula(square_only)),
     ("non_square_maps", Formula(lambda m, x: x.mT * m.gain)),
     ("groups_of_one", Formula(mean_of_others)),
+    ("groups_of_one", Formula(lambda m, x: mean_of_others(m, x) if m.training else x)),
+    ("groups_of_one", nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.BatchNorm2d(C))),
     ("inputs_kept", nn.ReLU(inplace=True)),
     ("inputs_kept", PopsSizes()),
     ("order_equivariance", Formula(lambda m, x: x * m.gain + x[0])),
@@ -97,6 +99,7 @@ BROKEN = [
     ("finite", Formula(lambda m, x: m.gain * x / x.norm(dim=1, keepdim=True))),
     ("finite", Formula(lambda m, x: m.gain * x.square().sum(1, keepdim=True).sqrt())),
     ("finite", Formula(lambda m, x: m.gain * x.exp())),
+    ("finite", Formula(lambda m, x: m.gain * x / (x.norm() if m.training else 1))),
     ("device", Formula(lambda m, x: x * m.gain @ torch.eye(x.shape[3], dtype=x.dtype))),
     ("device", Formula(lambda m, x: (x * m.gain).cpu())),
     ("half_precision", Formula(lambda m, x: (x + 1000) * m.gain - 1000 * m.gain)),
@@ -133,7 +136,21 @@ class NeedsSizes(nn.Module):
         return torch.stack([group.mean((0, 2, 3)) for group in features.split(group_sizes)])
 
 
+class KeepsAttention(nn.Conv2d):
+    def forward(self, features):
+        self.attention = super().forward(features).sigmoid()
+        return features * self.attention
+
+
+def used():
+    """``deepcopy`` refuses a module that holds a result with its graph."""
+    block = KeepsAttention(C, 1, 1)
+    block(torch.rand(1, C, 2, 2))
+    return block
+
+
 SOUND = {
+    "used": used,
     "needs_sizes": NeedsSizes,
     "gate": lambda: Formula(lambda m, x: x * (m.gain * x.mean(0)).sigmoid()),
     "zero_gain": zero_gain,
@@ -166,6 +183,25 @@ def test_an_exempt_block_is_spared_such_batches_in_every_check(name, formula):
     block.formula = lambda m, x: formula(m, x) + x[0]
     with pytest.raises(AssertionError, match="breaks order_equivariance"):
         check_module(block, C, examples=4)
+
+
+def test_a_compiled_block_is_given_its_group_sizes():
+    with torch.compiler.set_stance("force_eager"):
+        check_module(torch.compile(NeedsSizes(), backend="eager"), C, only=["group_isolation"])
+
+
+def test_every_batch_has_the_fewest_groups_asked_for():
+    class Gated(nn.Sequential):
+        def forward(self, features, group_sizes):
+            assert len(group_sizes) >= 5
+            return super().forward(features)
+
+    check_module(Gated(*zero_gain()), C, min_groups=5, only=["weight_gradients"], examples=2)
+
+
+def test_a_lazy_module_must_have_run():
+    with pytest.raises(ValueError, match="weights that are not made yet"):
+        check_module(nn.LazyConv2d(C, 1), C)
 
 
 def test_other_signatures_supply_a_strategy():

@@ -61,7 +61,8 @@ def weight_gradients(trial: Trial) -> None:
         module = trial.module().train(attempt % 2 == 0)
         for weight in trainable(module).values():
             weight.detach().add_(0.1 * torch.randn_like(weight))
-        larger = Layout([3, 2, 4], trial.greatest_side, trial.greatest_side, attempt)
+        side = trial.greatest_side
+        larger = Layout([3, 2, 4, *trial.sizes[3:]], side, side, attempt)
         inputs = convert(trial.inputs_for(larger), torch.float64)
         starved &= _starved(module, inputs, larger.group_sizes)
     require(

@@ -1,6 +1,5 @@
 """A group is a set of images, and is independent of its batch-mates."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 
 from cosodkit.testing.nested import map_floats, map_tensors
-from cosodkit.testing.trial import Trial, require, require_same, run
+from cosodkit.testing.trial import Trial, group_sizes_argument, require, require_same, run
 
 
 def order_equivariance(trial: Trial) -> None:
@@ -32,7 +31,7 @@ def group_isolation(trial: Trial) -> None:
     module, inputs, sizes = trial.module(), trial.inputs(), trial.sizes
     if not (together := _rows(run(module, inputs, sizes))):
         return
-    option = inspect.signature(module.forward).parameters.get("group_sizes")
+    option = group_sizes_argument(module)
     takes_none = option is not None and option.default is None
     for group, images in enumerate(_members(sizes)):
         expected = _select(together, sizes, images, [group])

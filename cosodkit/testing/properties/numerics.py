@@ -12,7 +12,7 @@ from cosodkit.testing.trial import (
     require,
     require_finite,
     run,
-    run_finitely,
+    run_finitely_in_both_modes,
 )
 
 _HALVES = (torch.bfloat16, torch.float16)
@@ -29,7 +29,7 @@ def finite(trial: Trial) -> None:
         f"on values near {_LARGE:g}": [map_floats(lambda each: each * _LARGE, first), *rest],
     }.items():
         module = trial.module(torch.float32)
-        run_finitely(module, convert(inputs, torch.float32), trial.sizes, where)
+        run_finitely_in_both_modes(module, convert(inputs, torch.float32), trial.sizes, where)
 
 
 def dtype(trial: Trial) -> None:

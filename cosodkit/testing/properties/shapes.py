@@ -4,7 +4,14 @@ import torch
 
 from cosodkit.testing.nested import convert
 from cosodkit.testing.strategies import Layout
-from cosodkit.testing.trial import Trial, require, require_finite, run, run_finitely
+from cosodkit.testing.trial import (
+    Trial,
+    require,
+    require_finite,
+    run,
+    run_finitely,
+    run_finitely_in_both_modes,
+)
 
 
 def runs(trial: Trial) -> None:
@@ -30,4 +37,4 @@ def non_square_maps(trial: Trial) -> None:
 
 def groups_of_one(trial: Trial) -> None:
     """An image that is alone in its group gets finite results and gradients."""
-    run_finitely(trial.module(), trial.inputs(), trial.sizes, "with a group of one")
+    run_finitely_in_both_modes(trial.module(), trial.inputs(), trial.sizes, "with a group of one")
