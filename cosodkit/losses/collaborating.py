@@ -25,6 +25,7 @@ class GroupCollaboratingLoss(nn.Module):
     convolution to ``width``, ReLU, a 1x1 convolution) gives logits, whose target is the image's
     mask under its own vector and all zeros under another. The loss is :class:`cosodkit.FocalLoss`
     over all those maps. The paper has two groups of one size; any two or more work here.
+    Logits are resized with pixel centres aligned, where the release aligns corners.
     """
 
     def __init__(self, channels: int, width: int = 128, gamma: float = 2.0) -> None:
