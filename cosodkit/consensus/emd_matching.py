@@ -33,8 +33,8 @@ class EMDMatching(TransportMatching):
         return f"epsilon={self.epsilon}, steps={self.steps}, tolerance={self.tolerance}"
 
     def _planner(self, unit: Tensor, sizes: list[int]) -> Planner:
-        def plan(pairing: Pairing) -> Tensor:
-            cost = cosine_cost(pairing.targets(unit), pairing.sources(unit))
+        def plan(pairing: Pairing, sources: Tensor) -> Tensor:
+            cost = cosine_cost(pairing.targets(unit), sources)
             a, b = pairing.uniform_weights(unit)
             return sinkhorn_plan(cost, a, b, self.epsilon, self.steps, self.tolerance)
 

@@ -77,11 +77,10 @@ class GWMatching(TransportMatching):
             groups = split_groups(unit, sizes)
             points = torch.cat([principal_coordinates(group, self.rank) for group in groups])
 
-        def plan(pairing: Pairing) -> Tensor:
-            cost = None
-            if self.alpha < 1:
-                cost = cosine_cost(pairing.targets(unit), pairing.sources(unit))
-            geometry = Geometry.of_features(pairing.targets(points), pairing.sources(points))
+        def plan(pairing: Pairing, sources: Tensor) -> Tensor:
+            cost = cosine_cost(pairing.targets(unit), sources) if self.alpha < 1 else None
+            source_points = sources if points is unit else pairing.sources(points)
+            geometry = Geometry.of_features(pairing.targets(points), source_points)
             return solver.plan(geometry, cost, *pairing.uniform_weights(unit))
 
         return plan

@@ -91,12 +91,16 @@ def marginal_error(plan: Tensor, a: Tensor, b: Tensor | None) -> Tensor:
 
 def transport_cost(plan: Tensor, cost: Tensor) -> Tensor:
     """Return ``<plan, cost>``. A pair forbidden by an infinite cost carries no mass, and adds 0."""
+    # A CPU gains by trying without the mask; a GPU would stall to learn whether that worked.
+    if cost.is_cpu and (total := _inner_product(plan, cost)).isfinite().all():
+        return total
+    return _inner_product(plan, cost.masked_fill(cost == math.inf, 0.0))
+
+
+def _inner_product(plan: Tensor, cost: Tensor) -> Tensor:
     # Row by row: no matrix of products is held, and no single sum is long enough to drift.
     rows, m = plan.shape[0] * plan.shape[1], plan.shape[2]
-    total = torch.bmm(plan.reshape(rows, 1, m), cost.reshape(rows, m, 1)).view(len(plan), -1).sum(1)
-    if total.isfinite().all():
-        return total
-    return (plan * cost.masked_fill(cost == math.inf, 0.0)).sum((1, 2))
+    return torch.bmm(plan.reshape(rows, 1, m), cost.reshape(rows, m, 1)).view(len(plan), -1).sum(1)
 
 
 def _solve_in_chunks(

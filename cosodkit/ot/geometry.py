@@ -137,7 +137,8 @@ def _inner_products(points: Tensor) -> Structure:
 
 def _without_padding(matrices: Tensor, weights: Tensor | None, axes: int) -> Tensor:
     """Zero the rows, or rows and columns, of points with no weight: they may hold anything."""
-    if weights is None or weights.all():
+    # Asking whether any point is padded would stall a GPU.
+    if weights is None or (weights.is_cpu and weights.all()):
         return matrices
     padded = (weights == 0)[:, :, None]
     return matrices.masked_fill(padded | padded.mT if axes == 2 else padded, 0.0)
