@@ -19,6 +19,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosodkit.matmul import matmul
+from cosodkit.ot.fused import fused_scaler
 from cosodkit.precision import without_autocast
 
 _ROWS, _COLUMNS = 0, 1
@@ -36,7 +37,9 @@ def scale_to_marginals(
     potential reached. Points of weight zero are left out, and get no gradient.
     Shapes: ``matrix`` (B, n, m), ``potential`` and ``a`` (B, n), ``b`` (B, m).
     """
-    return _Scaling.apply(matrix.contiguous(), factor, potential, a, b, steps)
+    fused = fused_scaler()
+    result = None if fused is None else fused(matrix, factor, potential, a, b, steps)
+    return result or _Scaling.apply(matrix.contiguous(), factor, potential, a, b, steps)
 
 
 def smallest_entry(dtype: torch.dtype) -> float:
@@ -160,13 +163,10 @@ class _Scaling(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, plan_grad: Tensor, potential_grad: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise NotImplementedError(
-                "Transport plans have first derivatives only, so create_graph=True cannot be used."
-            )
+        refuse_second_derivatives()
         plan, matrix = ctx.saved_tensors
         *earlier, last = ctx.stretches
-        inverses = [_reciprocal(side) for side in ctx.weights]
+        inverses = [reciprocal(side) for side in ctx.weights]
         weighted = plan_grad * plan
         row_grad = weighted.sum(2) + potential_grad * (ctx.weights[_ROWS][:, 0] > 0)
         sweep = _ReverseSweep(row_grad[:, None], weighted.sum(1, keepdim=True), inverses)
@@ -187,7 +187,16 @@ class _Scaling(torch.autograd.Function):
         return matrix_grad, None, sweep.grad[:, 0], a_grad, b_grad, None
 
 
-def _reciprocal(values: Tensor) -> Tensor:
+def refuse_second_derivatives() -> None:
+    """Raise in a backward pass that is itself being recorded."""
+    if torch.is_grad_enabled():
+        raise NotImplementedError(
+            "Transport plans have first derivatives only, so create_graph=True cannot be used."
+        )
+
+
+def reciprocal(values: Tensor) -> Tensor:
+    """Return ``1 / values``, and 0 for padding."""
     return torch.where(values > 0, 1 / values, 0.0)
 
 
@@ -216,7 +225,7 @@ class _ReverseSweep:
         # Each side's scalings as one array, (count, B, 1, size), so that the loop stays short.
         scalings = [torch.stack(stretch.scalings[sides.index(side) :: 2]) for side in (0, 1)]
         for each, held in zip(scalings, in_kernel, strict=False):
-            each.mul_(_reciprocal(held))
+            each.mul_(reciprocal(held))
         pulls = [each * inverse for each, inverse in zip(scalings, self.inverses, strict=True)]
         pull_steps, negated = [each.unbind() for each in pulls], [(-s).unbind() for s in scalings]
         grads: tuple[list[Tensor], list[Tensor]] = ([], [])
