@@ -16,7 +16,7 @@ from tests.reference.transport import four_index_sum, gromov_plan, log_sinkhorn
 
 def _gromov(**fixed):
     def solve(x, y, cost, a=None, b=None, **options):
-        with torch.autocast("cpu", enabled=False):
+        with torch.autocast(x.device.type, enabled=False):
             c1, c2 = x @ x.mT, y @ y.mT
         return gromov_wasserstein(c1, c2, a, b, cost, alpha=0.5, **fixed, **options)
 
