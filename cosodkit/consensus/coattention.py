@@ -12,11 +12,16 @@ from cosodkit.precision import widen, without_autocast
 
 
 def attend(
-    tokens: Tensor, score: Callable[..., Tensor], operands: list[Tensor], group_sizes: GroupSizes
+    tokens: Tensor,
+    score: Callable[..., Tensor],
+    operands: list[Tensor],
+    group_sizes: GroupSizes,
+    keep_scale: bool,
 ) -> Tensor:
     """Weight tokens (N, P, C) by ``softmax_p(score / (N sqrt(C)))``, N being the group's size.
 
-    ``score`` takes one group's part of each operand and returns (N, P).
+    ``score`` takes one group's part of each operand and returns (N, P). ``keep_scale`` multiplies
+    the weights by P.
     """
     groups = zip(*(split_groups(widen(each), group_sizes) for each in operands), strict=True)
     with without_autocast(tokens.device):
@@ -24,6 +29,7 @@ def attend(
     attention = (scores / tokens.shape[2] ** 0.5).softmax(1)
     # Weights that cannot matter would become subnormal numbers, which slow a CPU badly.
     attention = F.threshold(attention, torch.finfo(attention.dtype).tiny ** 0.5, 0.0)
+    attention = attention * tokens.shape[1] if keep_scale else attention
     return tokens * attention[..., None].to(tokens.dtype)
 
 

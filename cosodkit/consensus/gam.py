@@ -18,12 +18,14 @@ class GAM(nn.Module):
         s[n, p] = sum_m max_q <Q x[n, p], K x[m, q]> / (N sqrt(C))
         r[n, p] = W (softmax_p(s)[n, p] x[n, p]) + b
 
-    GCoNet's consensus vector is ``group_mean`` of the result. GAM and IGP are interchangeable.
+    GCoNet's consensus vector is ``group_mean`` of the result. GAM and IGP are interchangeable,
+    and ``keep_scale`` is as for :class:`IGP`.
     """
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, keep_scale: bool = False) -> None:
         super().__init__()
         check_counts(channels=channels)
+        self.keep_scale = keep_scale
         self.query = Linear(channels, channels)
         self.key = Linear(channels, channels)
         self.output = Linear(channels, channels)
@@ -36,5 +38,5 @@ class GAM(nn.Module):
         check_maps(features, self.query.in_features)
         tokens = to_tokens(features)
         operands = [self.query(tokens), self.key(tokens)]
-        attended = attend(tokens, best_match_scores, operands, group_sizes)
+        attended = attend(tokens, best_match_scores, operands, group_sizes, self.keep_scale)
         return to_maps(self.output(attended), features)

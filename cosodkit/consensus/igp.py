@@ -22,11 +22,15 @@ class IGP(nn.Module):
 
     The paper also has a theta/phi branch. It is summed over the axis that its softmax normalises,
     so it cancels exactly and is left out. The factor 1/N flattens the attention of large groups.
+
+    The softmax shrinks the features by the number of positions. ``keep_scale`` multiplies that
+    back, which normalised features need if the result is to count beside a bias.
     """
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, keep_scale: bool = False) -> None:
         super().__init__()
         check_counts(channels=channels)
+        self.keep_scale = keep_scale
         self.embed = Linear(channels, channels, bias=False)
         self.output = Linear(channels, channels, bias=False)
 
@@ -34,7 +38,7 @@ class IGP(nn.Module):
         """(N, C, H, W) -> same shape."""
         check_maps(features, self.embed.in_features)
         tokens = to_tokens(features)
-        attended = attend(tokens, _group_scores, [self.embed(tokens)], group_sizes)
+        attended = attend(tokens, _group_scores, [self.embed(tokens)], group_sizes, self.keep_scale)
         return to_maps(self.output(attended), features)
 
 

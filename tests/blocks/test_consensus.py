@@ -8,7 +8,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch import nn
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -57,15 +56,15 @@ def test_gam_equals_the_paper(shape):
         assert_same(block(x), expected)
 
 
+@pytest.mark.parametrize("kind", [IGP, GAM])
+def test_keep_scale_weighs_a_flat_image_by_one(kind):
+    x, block = features(3, 4, 1, 1).expand(-1, -1, 2, 5), kind(4, keep_scale=True).double()
+    assert_same(block(x), block.output(x.movedim(1, 3)).movedim(3, 1))
+
+
 def test_gpp_is_a_transformer_layer_and_a_mean():
     x, block = features(3, 16, 2, 5), GPP(16).double().eval()
-    layer = nn.TransformerEncoderLayer(16, 8, 16, 0.0, "gelu", 1e-12, batch_first=True)
-    layer.self_attn.in_proj_weight = block.query_key_value.weight
-    layer.self_attn.in_proj_bias = block.query_key_value.bias
-    layer.self_attn.out_proj = block.attention_output
-    layer.linear1, layer.linear2 = block.hidden, block.output
-    layer.norm1, layer.norm2 = block.attention_norm, block.output_norm
-    expected = layer(x.flatten(2).mT).mean((0, 1))[None]
+    expected = topicnet.gpp(block)(x)
     assert_same(block(x), expected, [x, *block.parameters()])
     assert not torch.equal(block.train()(x), block(x))
 
@@ -134,11 +133,7 @@ def test_emd_matching_equals_a_loop_over_pot():
 
 def test_nonlocal_matching_is_attention_over_the_other_images():
     x, block = features(3, 6, 2, 3), NonLocalMatching(6).double()
-    tokens = x.flatten(2).mT.flatten(0, 1)
-    image = torch.arange(3).repeat_interleave(6)
-    scores = block.query(tokens) @ block.key(tokens).T / 3**0.5
-    attention = scores.masked_fill(image[:, None] == image, -math.inf).softmax(1)
-    expected = block.output(attention @ block.value(tokens)).view(3, 6, 6).mT.reshape(x.shape)
+    expected = deepacg.nonlocal_matching(x, block)
     assert_same(block(x), expected, [x, *block.parameters()])
 
 

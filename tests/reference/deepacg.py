@@ -3,6 +3,8 @@
 import torch
 import torch.nn.functional as F
 
+from tests.reference.layers import plain
+
 
 def matching_problems(features):
     """Yield each target's unit features, its sources' unit features, and those as they came in."""
@@ -40,6 +42,16 @@ def gw_solver(target, source, alpha, eta=0.5, steps=10, sinkhorn_steps=20):
         kernel = torch.exp(c_t @ plan @ c_s.T / alpha)
         plan = sinkhorn_projection(kernel**eta * plan ** (1 - eta), sinkhorn_steps)
     return plan
+
+
+def nonlocal_matching(x, block):
+    """Attention over all the group's positions but the image's own."""
+    query, key, value, output = map(plain, (block.query, block.key, block.value, block.output))
+    tokens = x.flatten(2).mT.flatten(0, 1)
+    image = torch.arange(len(x), device=x.device).repeat_interleave(x[0, 0].numel())
+    scores = query(tokens) @ key(tokens).T / query.out_features**0.5
+    attention = scores.masked_fill(image[:, None] == image, -torch.inf).softmax(1)
+    return output(attention @ value(tokens)).unflatten(0, (len(x), -1)).mT.reshape(x.shape)
 
 
 def scam(y, block):

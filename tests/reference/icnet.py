@@ -30,7 +30,7 @@ def fusion(x, saliency):
 def self_correlation(x, attention):
     images = []
     for u, a in zip(F.normalize(x, dim=1).flatten(2), attention.flatten(1), strict=True):
-        sigma = sorted(range(len(a)), key=lambda p, a=a: -a[p].item())
+        sigma = a.argsort(descending=True, stable=True)
         images.append((u.T @ u)[sigma] * a)
     return torch.stack(images).unflatten(2, x.shape[2:])
 
@@ -38,9 +38,10 @@ def self_correlation(x, attention):
 def co_representation(x, saliency, count):
     u, s = _unit_and_saliency(x, saliency)
     proxy = F.normalize((s * u).mean((0, 2)), dim=0)
-    ranked = sorted(u.mT.flatten(0, 1), key=lambda vector: -(vector @ proxy).item())
+    vectors = u.mT.flatten(0, 1)
+    ranked = vectors[(vectors @ proxy).argsort(descending=True)]
     attention = minmax(_correlations(x, saliency).sum(1))
-    maps = torch.einsum("np,jc,ncp->njp", attention, torch.stack(ranked[:count]), u)
+    maps = torch.einsum("np,jc,ncp->njp", attention, ranked[:count], u)
     return maps.unflatten(2, x.shape[2:])
 
 

@@ -2,6 +2,9 @@
 
 import torch
 import torch.nn.functional as F
+from torch import nn
+
+from tests.reference.layers import plain
 
 
 def igp(x, w_g, w_theta, w_phi, w_out):
@@ -22,8 +25,21 @@ def igp(x, w_g, w_theta, w_phi, w_out):
     return F.conv2d(attention * x, w_out[:, :, None, None])
 
 
+def gpp(block):
+    """Return section 3.2.2 at inference: torch's own transformer layer, with a block's weights."""
+    width = block.hidden.in_features
+    layer = nn.TransformerEncoderLayer(width, block.heads, width, 0, "gelu", 1e-12, True).eval()
+    layer.self_attn.in_proj_weight = block.query_key_value.weight
+    layer.self_attn.in_proj_bias = block.query_key_value.bias
+    layer.self_attn.out_proj = plain(block.attention_output)
+    layer.linear1, layer.linear2 = plain(block.hidden), plain(block.output)
+    layer.norm1, layer.norm2 = block.attention_norm, block.output_norm
+    return lambda x: layer(x.flatten(2).mT).mean((0, 1))[None]
+
+
 def gam(x, query, key, output):
     """The arguments after ``x`` are linear layers."""
+    query, key, output = map(plain, (query, key, output))
     images, channels, height, width = x.shape
     tokens = x.flatten(2).transpose(1, 2)
     affinity = query(tokens).flatten(0, 1) @ key(tokens).flatten(0, 1).T
