@@ -33,6 +33,7 @@ from cosodkit.decoding.heads import (
     ResidualHead,
     SideHead,
 )
+from cosodkit.decoding.lookalikes import LookalikeMean
 from cosodkit.decoding.mixer import Mixer
 from cosodkit.decoding.modulated_fpn import ModulatedFPN
 from cosodkit.losses.classification import ClassBCELoss, ClassCELoss
@@ -76,6 +77,7 @@ __all__ = [
     "GroupCollaboratingLoss",
     "GroupMean",
     "IoULoss",
+    "LookalikeMean",
     "MaskGate",
     "MaskHead",
     "MaskedAveragePooling",

@@ -1,7 +1,7 @@
 """How a flat batch splits into groups of consecutive images."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import torch
@@ -61,17 +61,3 @@ def repeat_for_images(vectors: Tensor, sizes: Sequence[int]) -> Tensor:
     """Give each image its group's vector, ready to broadcast: (G, C) -> (N, C, 1, 1)."""
     rows = [vector.expand(size, -1) for vector, size in zip(vectors, sizes, strict=True)]
     return torch.cat(rows)[:, :, None, None]
-
-
-def companions(sizes: Sequence[int]) -> Iterator[tuple[int, list[int]]]:
-    """Yield each image's index with those of the rest of its group; a lone image keeps itself.
-
-    >>> list(companions([2, 1]))
-    [(0, [1]), (1, [0]), (2, [2])]
-    """
-    start = 0
-    for size in sizes:
-        members = range(start, start + size)
-        for image in members:
-            yield image, [other for other in members if other != image] or [image]
-        start += size

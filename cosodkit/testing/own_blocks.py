@@ -43,6 +43,7 @@ OWN_BLOCKS: dict[str, dict[str, Any]] = {
     },
     "correlation_encoder": {"arguments": {"width": 8}},
     "detail_stem": {"arguments": {"widths": [8, 8]}},
+    "lookalike_mean": {"inputs": lambda each: [each.maps(C), each.maps(2), each.maps(1)]},
     "subpixel": {"arguments": {"width": 3, "scale": 2}},
     "residual_head": {"inputs": lambda each: [each.maps(C, 2), each.maps(1)]},
     "side_head": {"arguments": {"width": 8}},

@@ -1,9 +1,11 @@
+from itertools import product
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from cosodkit import EEM, FPN, Add, ChannelGate, GroupMean, ModulatedFPN
+from cosodkit import EEM, FPN, Add, ChannelGate, GroupMean, LookalikeMean, ModulatedFPN
 
 
 def enlarge(maps, like):
@@ -54,3 +56,14 @@ def test_eem_weighs_the_difference_and_fuses_it_with_the_context():
     edges = fine - context
     expected = eem.fuse(torch.cat([edges * (1 + eem.weigh(edges).sigmoid()), context], 1))
     assert_close(eem(fine, coarse), expected)
+
+
+def test_lookalike_mean_equals_a_loop_over_positions():
+    x, maps, logits = (torch.randn(2, width, 2, 3, dtype=torch.float64) for width in (5, 2, 1))
+    found = LookalikeMean([0.3, 1.0])(x, maps, logits)
+    for image, row, column in product(range(2), range(2), range(3)):
+        cosines = F.cosine_similarity(x[image], x[image, :, row, column, None, None], dim=0)
+        weights = logits[image, 0].sigmoid()
+        kernels = [weights * ((cosines - 1) / temperature).exp() for temperature in (0.3, 1.0)]
+        means = [(maps[image] * k).sum((1, 2)) / (k.sum() + 1e-3) for k in kernels]
+        assert_close(found[image, :, row, column], torch.cat([*means, weights[row, column, None]]))

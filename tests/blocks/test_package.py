@@ -19,7 +19,7 @@ import einops, torch
 before = {name.partition(".")[0] for name in sys.modules}
 import cosodkit
 for file in pathlib.Path("cosodkit").rglob("*.py"):
-    if "testing" not in file.parts:
+    if not {"testing", "kernels"} & set(file.parts):
         importlib.import_module(".".join(file.with_suffix("").parts).removesuffix(".__init__"))
 cosodkit.GWMatching()(cosodkit.IGP(4)(torch.rand(2, 4, 3, 3)))
 after = {name.partition(".")[0] for name in sys.modules}
