@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from cosodkit_models.description import describe
     from cosodkit_models.evaluation import compare, evaluate
     from cosodkit_models.kinship import nearest_classes
+    from cosodkit_models.labelling.export import export
+    from cosodkit_models.labelling.review import review
     from cosodkit_models.network import Network
-    from cosodkit_models.outputs.table import presence
+    from cosodkit_models.outputs.confidence import doubt, presence
     from cosodkit_models.prediction import demo, predict
     from cosodkit_models.predictor import Predictor
     from cosodkit_models.pretrained import list_models
@@ -29,7 +31,9 @@ __all__ = [
     "create_model",
     "demo",
     "describe",
+    "doubt",
     "evaluate",
+    "export",
     "group_loader",
     "import_coco",
     "list_models",
@@ -39,6 +43,7 @@ __all__ = [
     "nearest_classes",
     "predict",
     "presence",
+    "review",
     "save_checkpoint",
     "train",
 ]
@@ -52,7 +57,9 @@ _MODULE_OF = {
     "create_model": "builder",
     "demo": "prediction",
     "describe": "description",
+    "doubt": "outputs.confidence",
     "evaluate": "evaluation",
+    "export": "labelling.export",
     "group_loader": "data.loader",
     "import_coco": "data.coco",
     "list_models": "pretrained",
@@ -61,7 +68,8 @@ _MODULE_OF = {
     "load_recipe": "recipe.loading",
     "nearest_classes": "kinship",
     "predict": "prediction",
-    "presence": "outputs.table",
+    "presence": "outputs.confidence",
+    "review": "labelling.review",
     "save_checkpoint": "checkpoint",
     "train": "training",
 }

@@ -9,13 +9,14 @@ from typing import Any, Self
 import timm
 import torch
 from timm.data import resolve_model_data_config
-from timm.models import get_pretrained_cfg, split_model_name_tag
+from timm.models import FeatureListNet, get_pretrained_cfg, split_model_name_tag
 from torch import Tensor, nn
 
 from cosodkit.attention import FasterAttention
 from cosodkit.names import unknown_name
 from cosodkit.resize import resize_pixels
 from cosodkit.tokens import Linear
+from cosodkit_models.chunks import in_chunks
 from cosodkit_models.recipe.schema import LEVEL_NAMES, BackboneSettings, RecipeError
 
 # Decoders predict at c1's size, so a network with no fine stage has its first two maps enlarged.
@@ -52,6 +53,10 @@ class Backbone(nn.Module):
         side, options = _input_options(outline, image_size, patch)
         training_side, _ = _input_options(outline, training_size or image_size, patch)
         self.input_size, self.training_size = (side, side), (training_side, training_side)
+        self.level_bytes = {
+            name: 4 * outline.feature_info[level]["num_chs"] * (side // self._stride(name)) ** 2
+            for name, level in zip(LEVEL_NAMES, self.levels, strict=True)
+        }
         try:
             self.model = self._create(options | _weight_options(self.name, settings))
         except OSError as error:
@@ -87,38 +92,43 @@ class Backbone(nn.Module):
     def forward(self, prepared: Tensor, wanted: Sequence[str] = LEVEL_NAMES) -> dict[str, Tensor]:
         # A few images at a time stay in a CPU's cache, where no batch statistic ties them together.
         whole_batch = self.training or not prepared.is_cpu or torch.compiler.is_compiling()
-        if whole_batch or len(prepared) <= _CPU_IMAGES_AT_ONCE:
-            return self._levels(prepared, wanted)
-        levels: dict[str, Tensor] = {}
-        for start in range(0, len(prepared), _CPU_IMAGES_AT_ONCE):
-            rows = slice(start, start + _CPU_IMAGES_AT_ONCE)
-            for name, part in self._levels(prepared[rows], wanted).items():
-                if name not in levels:  # joining the parts at the end would hold every map twice
-                    whole = part.new_empty(len(prepared), *part.shape[2:], part.shape[1])
-                    levels[name] = whole.permute(0, 3, 1, 2)
-                levels[name][rows] = part
-        return levels
+        count = len(prepared) if whole_batch else _CPU_IMAGES_AT_ONCE
+        return in_chunks(lambda part: self._levels(part, wanted), prepared, len(prepared), count)
 
     def _levels(self, prepared: Tensor, wanted: Sequence[str]) -> dict[str, Tensor]:
-        if self.single_stride:
-            with FasterAttention():
-                maps = self.model.forward_intermediates(
-                    prepared, indices=self._stages, norm=True, intermediates_only=True
-                )
-        else:
-            maps = self.model(prepared)
-            if getattr(self.model, "output_fmt", None) == "NHWC":
-                maps = [level.permute(0, 3, 1, 2) for level in maps]
+        places = {name: self._stages.index(self.levels[LEVEL_NAMES.index(name)]) for name in wanted}
+        maps = self._maps(prepared, max(places.values(), default=0) + 1)
         levels = {}
-        for name in wanted:
-            index = LEVEL_NAMES.index(name)
-            level = maps[self._stages.index(self.levels[index])]
-            level = level.contiguous(memory_format=torch.channels_last)
-            stride = _COARSEST_STRIDES.get(name, self.strides[index])
-            if self.strides[0] > _COARSEST_STRIDES["c1"] and self.strides[index] > stride:
+        for name, place in places.items():
+            level = maps[place].contiguous(memory_format=torch.channels_last)
+            if (stride := self._stride(name)) < self.strides[LEVEL_NAMES.index(name)]:
                 level = resize_pixels(level, [-(-side // stride) for side in prepared.shape[2:]])
             levels[name] = level
         return levels
+
+    def _maps(self, prepared: Tensor, count: int) -> list[Tensor]:
+        """Return at least the first ``count`` stages, and stop there if the network allows."""
+        if self.single_stride:
+            with FasterAttention():
+                return self.model.forward_intermediates(
+                    prepared,
+                    indices=self._stages[:count],
+                    norm=True,
+                    stop_early=True,
+                    intermediates_only=True,
+                )
+        if count < len(self._stages) and type(self.model) is FeatureListNet:
+            maps = _first_maps(self.model, prepared, count)
+        else:
+            maps = self.model(prepared)
+        if getattr(self.model, "output_fmt", None) == "NHWC":
+            return [level.permute(0, 3, 1, 2) for level in maps]
+        return maps
+
+    def _stride(self, name: str) -> int:
+        own = self.strides[LEVEL_NAMES.index(name)]
+        enlarges = self.strides[0] > _COARSEST_STRIDES["c1"]
+        return min(own, _COARSEST_STRIDES.get(name, own)) if enlarges else own
 
     @property
     def frozen(self) -> bool:
@@ -144,6 +154,17 @@ class Backbone(nn.Module):
             if hasattr(layer, "running_mean") and not trains:
                 layer.eval()
         return self
+
+
+def _first_maps(model: FeatureListNet, features: Tensor, count: int) -> list[Tensor]:
+    maps = []
+    for name, layer in model.items():
+        features = layer(features)
+        if name in model.return_layers:
+            maps.append(features[0] if isinstance(features, tuple | list) else features)
+        if len(maps) == count:
+            break
+    return maps
 
 
 def _tagged_name(name: str) -> str:

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from cosodkit_models.backbone import Backbone
 from cosodkit_models.freezing import open_frozen_gates, select_trainable
-from cosodkit_models.network import Network, call
-from cosodkit_models.recipe.graph import Node, fetch
+from cosodkit_models.network import Network
+from cosodkit_models.recipe.graph import Node, call, fetch
 from cosodkit_models.recipe.loading import Overrides, RecipeSource, load_recipe
 from cosodkit_models.recipe.schema import Recipe, RecipeError
 from cosodkit_models.recipe.signature import width_of

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from cosodkit_models.commands import catalog, importing, predicting, scoring, training
+from cosodkit_models.commands import catalog, importing, labelling, predicting, scoring, training
 from cosodkit_models.files import printable
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (predicting, training, scoring, importing, catalog):
+for commands in (predicting, labelling, training, scoring, importing, catalog):
     app.add_typer(commands.app)
 
 

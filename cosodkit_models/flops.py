@@ -1,5 +1,7 @@
 """How much arithmetic a network does to predict."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -27,17 +29,21 @@ _UNCOUNTED = {op: _product_at(0) for op in (_aten.mv, _aten.dot)} | {
 }
 
 
-@torch.no_grad()
-def count_flops(network: Network, group_size: int) -> tuple[int, int]:
-    """Return the FLOPs of the backbone and of the steps, for each picture in a group.
-
-    Convolutions and matrix products are counted, a multiply-add as two.
-    """
-    backbone, graph = network.eval().backbone, network.graph
-    picture = torch.rand(1, 3, *backbone.input_size, generator=torch.Generator().manual_seed(0))
+@contextmanager
+def flop_counter() -> Iterator[FlopCounterMode]:
+    """Count convolutions and matrix products, a multiply-add as two."""
     counter = FlopCounterMode(display=False, custom_mapping=_UNCOUNTED)
     # The counter cannot see inside the CPU's fused attention.
     with sdpa_kernel(SDPBackend.MATH), counter:
+        yield counter
+
+
+@torch.no_grad()
+def count_flops(network: Network, group_size: int) -> tuple[int, int]:
+    """Return the FLOPs of the backbone and of the steps, for each picture in a group."""
+    backbone, graph = network.eval().backbone, network.graph
+    picture = torch.rand(1, 3, *backbone.input_size, generator=torch.Generator().manual_seed(0))
+    with flop_counter() as counter:
         # The backbone costs the same for each picture, so one is enough.
         levels = backbone(backbone.prepare(picture), graph.levels)
         in_backbone = counter.get_total_flops()

@@ -1,32 +1,27 @@
 """Masks, cut-outs, a contact sheet and a table for a folder of pictures."""
 
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import cast
 
 import torch
-from PIL import Image
 
-from cosodkit_models.data.decoding import UnreadableError
+from cosodkit_models.data.decoding import PictureSource, UnreadableError
+from cosodkit_models.data.examples import ExampleFiles, find_examples
 from cosodkit_models.data.folders import find_groups
-from cosodkit_models.data.reading import read_picture
-from cosodkit_models.files import printable
 from cosodkit_models.network import Network
-from cosodkit_models.outputs.guard import check_outputs
-from cosodkit_models.outputs.pictures import cut_out, to_grey, write_png
-from cosodkit_models.outputs.sheet import contact_sheet, overlay_tile, tile_side
-from cosodkit_models.outputs.table import Row, presence, write_table
-from cosodkit_models.predictor import Estimate, Predictor, finishing_threads
-from cosodkit_models.progress import progress_bar
+from cosodkit_models.outputs.writer import Summary, Writer
+from cosodkit_models.predictor import Predictor
+from cosodkit_models.progress import progress_bar, say
+from cosodkit_models.resuming import model_digest, stamp_pictures
+from cosodkit_models.subgroups import Skip
 from cosodkit_models.team import join_team
-from cosodkit_models.threads import map_ahead
+from cosodkit_models.threads import finishing_threads, map_ahead
 
 _DEMO_PICTURES = Path(__file__).with_name("demo_pictures")
-
-
-class _Summary(NamedTuple):
-    path: Path
-    row: Row | None
-    tile: Image.Image | None
+_PICTURES_A_SHARE = 64
 
 
 def predict(
@@ -34,6 +29,7 @@ def predict(
     out: str | Path,
     model: str | Path | Network = "default",
     *,
+    reference: str | Path | None = None,
     cutouts: str | Path | None = None,
     sheet: str | Path | None = None,
     table: str | Path | None = None,
@@ -46,62 +42,93 @@ def predict(
 ) -> list[Path]:
     """Write an 8-bit PNG mask for each picture, in a tree that mirrors ``images``.
 
-    Returns the masks' paths. Pictures that cannot be read are skipped, and listed in a
-    ``ValueError`` once the rest are written. Under ``torchrun`` the processes share the groups.
+    Returns the masks' paths. A mask that is there already is kept, if the same model, settings
+    and pictures made it. Pictures that cannot be read are skipped, and listed in a ``ValueError``
+    once the rest are written. Under ``torchrun`` the processes share the work.
 
     Args:
         images: one group, or a folder of groups.
+        out: the folder for the masks.
         model: as for ``Predictor``, as are ``device``, ``backbone_weights`` and ``max_group``.
+        reference: a folder of examples of the object, against which alone each picture is judged.
         cutouts: a folder for the pictures with all but the object made transparent.
         sheet: a PNG file for a contact sheet of overlays.
         table: a CSV file for how sure it is that each picture holds the object.
         alone: make each picture a group of its own.
-        overwrite: also replace files that ``predict`` did not write.
+        overwrite: also replace files that cosodkit did not write.
     """
-    groups = [list(files.values()) for files in find_groups(images).values()]
-    pictures = [path for group in groups for path in group]
+    groups = {name: list(files.values()) for name, files in find_groups(images).items()}
+    pictures = [path for group in groups.values() for path in group]
+    examples = {} if reference is None else find_examples(reference, groups)
+    optional = (Path(each) if each else None for each in (cutouts, sheet, table))
+    writer = Writer(Path(images), pictures, Path(out), *optional)
+    writer.check(
+        overwrite, [path for files in examples.values() for pair in files for path in pair if path]
+    )
+    shares = list(groups.values())
+    if alone or examples:
+        shares = [
+            group[start : start + _PICTURES_A_SHARE]
+            for group in shares
+            for start in range(0, len(group), _PICTURES_A_SHARE)
+        ]
+    skipped: list[str] = []
 
-    def mirrored(folder: str | Path, picture: Path) -> Path:
-        return Path(folder, picture.relative_to(images).with_suffix(".png"))
-
-    if sheet and Path(sheet).suffix.lower() != ".png":
-        raise ValueError(f"The sheet {sheet} would be a PNG file. Give a name that ends in .png.")
-    pngs = [mirrored(folder, path) for folder in (out, cutouts) if folder for path in pictures]
-    pngs += [Path(sheet)] if sheet else []
-    check_outputs(Path(images), pictures, pngs, Path(table) if table else None, overwrite)
-
-    def write(estimate: Estimate) -> _Summary:
-        path = cast(Path, estimate.source)
-        picture = read_picture(path) if cutouts or sheet else None
-        mask = predictor.finish(estimate, picture)
-        grey, row, tile = to_grey(mask), None, None
-        write_png(grey, mirrored(out, path))
-        if cutouts and picture:
-            write_png(cut_out(picture, grey), mirrored(cutouts, path))
-        if sheet or table:
-            name = path.relative_to(images).as_posix()
-            row = Row(name, presence(mask), float((mask > 0.5).mean()))
-        if sheet and picture and row:
-            caption = f"{row.presence:.0%}  {printable(row.picture)}"
-            tile = overlay_tile(picture, grey, caption, tile_side(len(pictures)))
-        return _Summary(path, row, tile)
+    def skip(picture: PictureSource, error: UnreadableError) -> None:
+        writer.discard(cast(Path, picture))
+        skipped.append(str(error))
 
     with join_team(device) as team, progress_bar(progress and team.leads) as bar:
         predictor = Predictor(model, team.device, backbone_weights, max_group)
-        mine, skipped = team.share(groups), list[UnreadableError]()
-        written = map_ahead(
-            write, predictor.estimates(mine, alone, skipped.append), finishing_threads()
+        settings = model_digest(predictor.network) + repr([alone, predictor.max_group]).encode()
+        mine = team.share(shares)
+        jobs = (
+            job
+            for judge, part in _judges(predictor, mine, examples)
+            for job in _jobs(judge, part, alone, settings, writer, skip, partial(say, bar))
         )
+        written = map_ahead(lambda job: job(), jobs, finishing_threads())
         done = list(bar.track(written, sum(map(len, mine)), description="predict"))
-        done, skipped = sorted(team.gather(done), key=lambda each: each.path), team.gather(skipped)
-    if sheet and done and team.leads:
-        write_png(contact_sheet([each.tile for each in done if each.tile]), Path(sheet))
-    if table and team.leads:
-        write_table([each.row for each in done if each.row], Path(table))
-    if skipped and team.leads:
-        summary = f"Wrote {len(done)} masks to {out}, and skipped {len(skipped)}:"
-        raise ValueError("\n".join([summary, *sorted(map(str, skipped))]))
-    return [mirrored(out, path) for path in pictures]
+        done, skipped = team.gather(done), team.gather(skipped)
+    if team.leads:
+        writer.summarize(done)
+        if skipped:
+            summary = f"Wrote {len(done)} masks to {out}, and skipped {len(skipped)}:"
+            raise ValueError("\n".join([summary, *sorted(skipped)]))
+    return [writer.mask_path(path) for path in pictures]
+
+
+def _judges(
+    predictor: Predictor, groups: Sequence[list[Path]], examples: dict[str, ExampleFiles]
+) -> Iterator[tuple[Predictor, list[list[Path]]]]:
+    """Yield a predictor for each run of groups that have the same references, or none."""
+    for files, run in groupby(groups, lambda g: examples.get(g[0].parent.name, examples.get(""))):
+        yield predictor.with_reference(files), list(run)
+
+
+def _jobs(
+    predictor: Predictor,
+    groups: list[list[Path]],
+    alone: bool,
+    settings: bytes,
+    writer: Writer,
+    skip: Skip,
+    tell: Callable[[str], None],
+) -> Iterator[Callable[[], Summary]]:
+    """Yield the writing of each picture's files, running the network where the mask is missing."""
+    references = predictor.references
+    settings += references.digest if references else b""
+    stamps: dict[Path, str] = {}
+    for group in groups:
+        stamps |= stamp_pictures(group, settings, together=not (alone or references))
+    kept = {path for path, stamp in stamps.items() if writer.has_mask(path, stamp)}
+    if kept:
+        tell(f"Keeping {len(kept)} masks that an earlier run made.")
+    for path in sorted(kept):
+        yield partial(writer.write, path, stamps[path], None)
+    for estimate in predictor.estimates(groups, alone, skip, lambda path: path not in kept):
+        path = cast(Path, estimate.source)
+        yield partial(writer.write, path, stamps[path], partial(predictor.finish, estimate))
 
 
 def demo(

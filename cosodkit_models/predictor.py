@@ -1,8 +1,10 @@
 """Masks for a group of pictures."""
 
+import copy
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -11,16 +13,18 @@ from torch import Tensor
 
 from cosodkit.resize import resize_pixels
 from cosodkit_models.checkpoint import load_checkpoint
-from cosodkit_models.data.decoding import PictureSource, UnreadableError
+from cosodkit_models.data.decoding import PictureSource, check_several
+from cosodkit_models.data.examples import ReferenceSource, read_examples
 from cosodkit_models.data.reading import read_picture
-from cosodkit_models.devices import choose_device
+from cosodkit_models.devices import choose_device, native_precision
 from cosodkit_models.network import Network
 from cosodkit_models.outputs.pictures import Mask
+from cosodkit_models.references import References
 from cosodkit_models.snapping import snap_to_edges
-from cosodkit_models.subgroups import subgroups
-from cosodkit_models.threads import map_ahead, one_ahead
+from cosodkit_models.subgroups import Skip, subgroups
+from cosodkit_models.threads import finishing_threads, map_ahead, one_ahead
 
-_MOST_FINISHING_THREADS = 4  # each holds a picture at its full size
+_LEAST_ENLARGEMENT_TO_SNAP = 4  # in area. Below it, the network's own edges are the better
 
 
 class Estimate(NamedTuple):
@@ -44,6 +48,8 @@ class Predictor:
         backbone_weights: a local copy of the file that timm would download for a frozen backbone.
         max_group: a larger group goes through in parts. The default is the recipe's
             ``predict.max_group``, and 0 keeps every group whole.
+        reference: examples of the object, against which alone each picture is then judged. A
+            folder, or a list in which each is a picture or a pair of picture and mask.
     """
 
     def __init__(
@@ -52,6 +58,7 @@ class Predictor:
         device: str | torch.device | None = None,
         backbone_weights: str | Path | None = None,
         max_group: int | None = None,
+        reference: ReferenceSource | None = None,
     ) -> None:
         if max_group is not None and (max_group < 0 or max_group in (1, 2)):
             raise ValueError(f"max_group={max_group} is not valid. Pass 3 or more, or 0 for none.")
@@ -59,6 +66,15 @@ class Predictor:
         network = model if isinstance(model, Network) else load_checkpoint(model, backbone_weights)
         self.network = network.to(self.device).eval()
         self.max_group = network.recipe.predict.max_group if max_group is None else max_group
+        precision = native_precision(self.device, network.recipe.predict.precision)
+        self.inference = self.network.inference(precision)
+        self.references = self._read_references(reference)
+
+    def with_reference(self, reference: ReferenceSource | None) -> Self:
+        """Return a predictor of the same network that has other references, or none."""
+        other = copy.copy(self)
+        other.references = self._read_references(reference)
+        return other
 
     def __call__(self, pictures: Iterable[PictureSource], alone: bool = False) -> list[Mask]:
         """Return a mask in [0, 1] for each picture, at that picture's own size.
@@ -73,12 +89,7 @@ class Predictor:
         self, pictures: Iterable[PictureSource], alone: bool = False
     ) -> Iterator[tuple[int, Mask]]:
         """Yield each picture's index and mask as soon as it is ready, in no fixed order."""
-        lone_array = isinstance(pictures, np.ndarray | Tensor) and 1 < pictures.ndim < 4
-        if lone_array or isinstance(pictures, str | Path | Image.Image):
-            raise TypeError(
-                f"pictures is one {type(pictures).__name__}. Pass a list of paths, PIL images, "
-                "arrays or tensors."
-            )
+        check_several(pictures, "pictures")
         return map_ahead(
             lambda estimate: (estimate.place, self.finish(estimate)),
             self.estimates([list(pictures)], alone),
@@ -89,30 +100,35 @@ class Predictor:
         self,
         groups: Iterable[Sequence[PictureSource]],
         alone: bool = False,
-        skip: Callable[[UnreadableError], None] | None = None,
+        skip: Skip | None = None,
+        wanted: Callable[[PictureSource], bool] = lambda _: True,
     ) -> Iterator[Estimate]:
-        """Run the network on each group while the next is read.
+        """Run the network for the ``wanted`` pictures of each group, while the next is read.
 
         A picture that cannot be read is an error, unless there is a function to ``skip`` it with.
         """
-        size = self.network.backbone.input_size
+        if alone and self.references:
+            raise ValueError("A picture cannot be judged both alone and against references.")
+        size, apart = self.network.backbone.input_size, alone or bool(self.references)
         parts = (
             (group, members)
             for group in groups
-            for members in subgroups(group, size, self.max_group, alone, skip)
+            for members in subgroups(group, size, self.max_group, apart, skip, wanted)
             if members
         )
         for group, members in one_ahead(parts):
             all_logits = self._logits([member.seen for member in members], alone)
             for member, logits in zip(members, all_logits, strict=True):
                 for place, full_size in zip(member.places, member.sizes, strict=True):
-                    yield Estimate(place, group[place], full_size, member.seen, logits)
+                    if wanted(group[place]):
+                        yield Estimate(place, group[place], full_size, member.seen, logits)
 
     @torch.inference_mode()
-    def finish(self, estimate: Estimate, picture: Image.Image | None = None) -> Mask:
-        """Return the mask at its picture's own size. Pass the ``picture`` if it is already read."""
-        if self.network.recipe.predict.snap_edges:
-            pixels = torch.from_numpy(np.array(picture or read_picture(estimate.source)))
+    def finish(self, estimate: Estimate, read: Callable[[], Image.Image] | None = None) -> Mask:
+        """Return the mask at its picture's own size. ``read`` gives that picture, if need be."""
+        enlarged = math.prod(estimate.size) >= _LEAST_ENLARGEMENT_TO_SNAP * estimate.logits.numel()
+        if self.network.recipe.predict.snap_edges and enlarged:
+            pixels = torch.from_numpy(np.array(read() if read else read_picture(estimate.source)))
             seen, pixels = estimate.seen.to(self.device), pixels.to(self.device).permute(2, 0, 1)
             logits = snap_to_edges(estimate.logits, seen, pixels)
             return logits.sigmoid_().cpu().numpy()
@@ -122,13 +138,19 @@ class Predictor:
 
     @torch.inference_mode()
     def _logits(self, seen: Sequence[Tensor], alone: bool) -> Tensor:
-        images = torch.stack(list(seen)).to(self.device) / 255
-        logits = self.network(images, [1] * len(images) if alone else None).float()
+        # Channels last, as they are stored, which is also what the network wants.
+        pixels = torch.stack([each.permute(1, 2, 0) for each in seen]).to(self.device)
+        images = pixels.permute(0, 3, 1, 2) / 255
+        if self.references:
+            logits = self.references.logits(images)
+        else:
+            logits = self.inference(images, [1] * len(seen) if alone else [len(seen)])
         if logits.isnan().any():
             raise FloatingPointError("The network gave NaN. Its weights are probably damaged.")
-        return logits[:, 0]
+        return resize_pixels(logits.float(), images.shape[2:])[:, 0]
 
-
-def finishing_threads() -> int:
-    """Return how many pictures may be brought to their full size at once."""
-    return min(torch.get_num_threads(), _MOST_FINISHING_THREADS)
+    def _read_references(self, source: ReferenceSource | None) -> References | None:
+        if source is None:
+            return None
+        size, most = self.network.backbone.input_size, max(self.max_group - 1, 0)
+        return References(read_examples(source, size, most), self.inference, self.device)

@@ -3,18 +3,20 @@
 import hashlib
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
 
 from cosodkit_models.data.decoding import PictureSource, UnreadableError
 from cosodkit_models.data.reading import read_reduced
-from cosodkit_models.threads import map_ahead
+from cosodkit_models.threads import map_ahead, reading_threads
 
 _ALONE_AT_ONCE = 16
 _LOG = logging.getLogger("cosodkit")
+
+Skip: TypeAlias = Callable[[PictureSource, UnreadableError], None]
 
 
 class Member(NamedTuple):
@@ -34,21 +36,24 @@ def subgroups(
     size: tuple[int, int],
     limit: int,
     alone: bool,
-    skip: Callable[[UnreadableError], None] | None,
+    skip: Skip | None,
+    wanted: Callable[[PictureSource], bool],
 ) -> Iterator[list[Member]]:
     """Read a group at ``size``, at most ``limit`` pictures at a time, or all of them if that is 0.
 
-    Only the pictures' contents decide which go together, and in what order.
+    Only the pictures' contents decide which go together, and in what order. A part with no
+    ``wanted`` picture is left out.
     """
 
-    def read(places: Iterable[int]) -> Iterator[Member]:
-        for result in map_ahead(read_one, places, min(torch.get_num_threads(), 8)):
+    def read(places: Collection[int]) -> Iterator[Member]:
+        results = map_ahead(read_one, places, reading_threads())
+        for place, result in zip(places, results, strict=True):
             if isinstance(result, Member):
                 yield result
             elif skip is None:
                 raise result
             else:
-                skip(result)
+                skip(pictures[place], result)
 
     def read_one(place: int) -> Member | UnreadableError:
         try:
@@ -59,16 +64,18 @@ def subgroups(
         return Member([place], seen, [full_size], digest)
 
     places: Sequence[int] = range(len(pictures))
-    if alone:
-        for start in places[::_ALONE_AT_ONCE]:
-            yield list(read(places[start : start + _ALONE_AT_ONCE]))
+    missing = [place for place in places if wanted(pictures[place])]
+    if alone or not missing:
+        for start in range(0, len(missing), _ALONE_AT_ONCE):
+            yield list(read(missing[start : start + _ALONE_AT_ONCE]))
         return
     if limit and len(places) > limit:
         # A first pass keeps no pixels, so that memory does not grow with the group.
         outlines = [each._replace(seen=torch.empty(0)) for each in read(places)]
         if len(outlines) > limit:
             for part in _deal(outlines, limit):
-                yield [part[member.places[0]]._replace(seen=member.seen) for member in read(part)]
+                if any(wanted(pictures[at]) for each in part.values() for at in each.places):
+                    yield [part[each.places[0]]._replace(seen=each.seen) for each in read(part)]
             return
         places = [each.places[0] for each in outlines]
     yield sorted(read(places), key=lambda each: each.digest)

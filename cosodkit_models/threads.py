@@ -6,6 +6,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import repeat, takewhile
 from typing import TypeVar
 
+import torch
+
+_MOST_READING_THREADS = 8
+_MOST_FINISHING_THREADS = 4  # each holds a picture at its full size
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -28,3 +33,13 @@ def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
     """Yield the items, none of which is ``None``, while a thread makes the next."""
     made = map_ahead(lambda _: next(items, None), repeat(None), 1)
     return (item for item in takewhile(lambda item: item is not None, made) if item is not None)
+
+
+def reading_threads() -> int:
+    """Return how many files may be read at once."""
+    return min(torch.get_num_threads(), _MOST_READING_THREADS)
+
+
+def finishing_threads() -> int:
+    """Return how many pictures may be brought to their full size at once."""
+    return min(torch.get_num_threads(), _MOST_FINISHING_THREADS)

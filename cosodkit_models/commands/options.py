@@ -8,6 +8,12 @@ import typer
 
 from cosodkit_models.files import printable
 
+ImagesArgument = Annotated[
+    Path, typer.Argument(help="A folder of pictures, or a folder of groups.")
+]
+OverwriteOption = Annotated[
+    bool, typer.Option("--overwrite", help="Also replace files that cosodkit did not write.")
+]
 RecipeArgument = Annotated[str, typer.Argument(help="A shipped recipe's name, or a TOML file.")]
 SetOption = Annotated[
     list[str] | None,

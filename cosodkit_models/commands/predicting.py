@@ -6,7 +6,14 @@ from typing import Annotated
 import typer
 
 import cosodkit_models as models
-from cosodkit_models.commands.options import BackboneOption, BlocksOption, DeviceOption, announce
+from cosodkit_models.commands.options import (
+    BackboneOption,
+    BlocksOption,
+    DeviceOption,
+    ImagesArgument,
+    OverwriteOption,
+    announce,
+)
 
 app = typer.Typer()
 
@@ -22,11 +29,15 @@ def demo(
 
 @app.command()
 def predict(
-    images: Annotated[Path, typer.Argument(help="A folder of pictures, or a folder of groups.")],
+    images: ImagesArgument,
     out: Annotated[Path, typer.Option(help="The folder for the masks.")],
     model: Annotated[
         str, typer.Option(help="A shipped model's name, or a model.safetensors.")
     ] = "default",
+    reference: Annotated[
+        Path | None,
+        typer.Option(help="A few pictures of the object, or a folder with images/ and masks/."),
+    ] = None,
     cutouts: Annotated[Path | None, typer.Option(help="A folder for transparent cut-outs.")] = None,
     sheet: Annotated[Path | None, typer.Option(help="A PNG file for a contact sheet.")] = None,
     table: Annotated[
@@ -36,9 +47,7 @@ def predict(
     alone: Annotated[
         bool, typer.Option("--alone", help="Make each picture its own group.")
     ] = False,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Also replace files that predict did not write.")
-    ] = False,
+    overwrite: OverwriteOption = False,
     max_group: Annotated[
         int | None,
         typer.Option(help="Split larger groups; 0 keeps all whole. The model gives the default."),
@@ -47,11 +56,12 @@ def predict(
     device: DeviceOption = None,
     backbone_weights: BackboneOption = None,
 ) -> None:
-    """Write a mask of the shared object for each picture."""
+    """Write a mask of the shared object for each picture. A stopped run carries on."""
     written = models.predict(
         images,
         out,
         model,
+        reference=reference,
         cutouts=cutouts,
         sheet=sheet,
         table=table,

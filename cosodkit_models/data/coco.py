@@ -4,12 +4,12 @@ import re
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from PIL import Image
+from pycocotools import mask as run_lengths
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt, PositiveInt, ValidationError
 
 from cosodkit_models.data.decoding import opened, orientation, turn
@@ -23,6 +23,7 @@ class _Picture(BaseModel):
     file_name: str
     height: PositiveInt
     width: PositiveInt
+    upright: bool = False
 
 
 class _Category(BaseModel):
@@ -76,8 +77,6 @@ def import_coco(
         link: make symbolic links to the pictures, in place of copies.
         progress: show a progress bar.
     """
-    if find_spec("pycocotools") is None:
-        raise ValueError("Reading COCO files needs pycocotools: pip install 'cosodkit[coco]'.")
     if not 0 <= min_area <= 1:
         raise ValueError(f"min_area={min_area} is not a share of a picture. Give 0 to 1.")
     pictures, out = Path(pictures), Path(out).resolve()
@@ -117,8 +116,6 @@ def _read(path: Path) -> _Instances:
 
 
 def _find_members(instances: _Instances, min_area: float) -> dict[str, list[_Member]]:
-    from pycocotools import mask as run_lengths
-
     pictures = {picture.id: picture for picture in instances.images}
     used = {annotation.category_id for annotation in instances.annotations}
     categories = [category for category in instances.categories if category.id in used]
@@ -152,26 +149,24 @@ def _find_members(instances: _Instances, min_area: float) -> dict[str, list[_Mem
 
 
 def _codes(annotation: _Annotation, picture: _Picture, where: str) -> Iterator[Any]:
-    from pycocotools.mask import decode, encode, frPyObjects
-
     shape, size = annotation.segmentation, (picture.height, picture.width)
     if isinstance(shape, list):
         # Fewer than three points enclose nothing, and pycocotools would take two for a box.
         if polygons := [polygon for polygon in shape if len(polygon) >= 6]:
-            yield from frPyObjects(polygons, *size)
+            yield from run_lengths.frPyObjects(polygons, *size)
     elif shape.size != size:
         raise ValueError(f"{where} has size {shape.size}, and its image has {size}.")
     elif isinstance(shape.counts, str):
         code: Any = {"size": list(size), "counts": shape.counts}
         # pycocotools does not check a code's length, and merging a short one never ends.
-        again: Any = encode(decode(code))
+        again: Any = run_lengths.encode(run_lengths.decode(code))
         if not shape.counts.encode().startswith(again["counts"]):
             raise ValueError(f"The run lengths of {where} are damaged.")
         yield code
     elif sum(shape.counts) != picture.height * picture.width:
         raise ValueError(f"The run lengths of {where} do not add up to its size, {size}.")
     else:
-        yield frPyObjects(shape.model_dump(), *size)
+        yield run_lengths.frPyObjects(shape.model_dump(), *size)
 
 
 def _folder_names(categories: list[_Category]) -> dict[int | str, str]:
@@ -214,12 +209,10 @@ def _write(member: _Member, source: Path, out: Path, group: str, link: bool) -> 
 
 def _upright_mask(member: _Member, source: Path) -> Image.Image:
     """COCO annotates pixels as they are stored, and pictures are read as their EXIF turns them."""
-    from pycocotools.mask import decode
-
-    mask = Image.fromarray(decode(member.code) * 255)
+    mask = Image.fromarray(run_lengths.decode(member.code) * 255)
     with opened(source) as picture:
         stored, tag = picture.size, orientation(picture)
-    if mask.size == stored:
+    if mask.size == stored and not member.picture.upright:
         return turn(mask, tag)
     if mask.size == read_picture(source).size:  # annotated in a tool that showed it upright
         return mask

@@ -7,14 +7,11 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from cosodkit_models.data.decoding import upright_size
 from cosodkit_models.data.folders import find_groups, pair_files, raise_problems
+from cosodkit_models.data.masks import pair_fault
 
 DataSource: TypeAlias = str | Path | tuple[str | Path, str | Path]
 """A folder with ``images/`` and ``masks/``, or a folder of pictures and one of masks."""
-
-# A mask may be a resized copy of its picture, whose sides were rounded.
-_ASPECT_SLACK = 0.05
 
 
 class GroupDataset:
@@ -33,7 +30,7 @@ class GroupDataset:
             for name, pairs in found.items():
                 self.class_names.append(name or (str(images) if more else ""))
                 self.groups.append(pairs)
-        problems += [text for group in self.groups for pair in group if (text := _fault(*pair))]
+        problems += [text for group in self.groups for pair in group if (text := pair_fault(*pair))]
         raise_problems(problems)
 
     def split(self, share: float) -> tuple[Self, Self]:
@@ -75,13 +72,3 @@ def _folders(source: DataSource) -> tuple[Path, Path]:
             "Give folders of other names with --images and --masks."
         )
     return images, masks
-
-
-def _fault(picture: Path, mask: Path) -> str | None:
-    try:
-        (width, height), (mask_width, mask_height) = upright_size(picture), upright_size(mask)
-    except ValueError as error:
-        return str(error)
-    if abs(width * mask_height / (height * mask_width) - 1) > _ASPECT_SLACK:
-        return f"{mask} is {mask_width}x{mask_height}, but its picture is {width}x{height}."
-    return None

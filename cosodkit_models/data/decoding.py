@@ -56,6 +56,21 @@ def upright(source: PictureSource) -> Image.Image:
     )
 
 
+def check_several(pictures: object, name: str) -> None:
+    """Refuse one picture where a list of them is wanted."""
+    lone_array = isinstance(pictures, np.ndarray | Tensor) and 1 < pictures.ndim < 4
+    if lone_array or isinstance(pictures, str | Path | Image.Image):
+        raise TypeError(
+            f"{name} is one {type(pictures).__name__}. Pass a list of paths, PIL images, arrays "
+            "or tensors."
+        )
+
+
+def name_of(source: PictureSource) -> str:
+    """Return what a message should call a picture."""
+    return str(source) if isinstance(source, str | Path) else f"given as {type(source).__name__}"
+
+
 def upright_size(path: str | Path) -> tuple[int, int]:
     """Return the (width, height) that reading would give, from the file's header."""
     with opened(path) as image:

@@ -66,11 +66,7 @@ def pair_files(
 ) -> dict[str, list[tuple[Path, Path]]]:
     """Pair each file with the one of the same group and stem in ``folder``, a ``kind`` of it."""
     problems: list[str] = []
-    partners = {
-        (_normalised(group), _normalised(stem)): path
-        for group, files in find_groups(folder, problems).items()
-        for stem, path in files.items()
-    }
+    partners = _by_key(find_groups(folder, problems))
     pairs: dict[str, list[tuple[Path, Path]]] = {group: [] for group in groups}
     for group, files in groups.items():
         for stem, path in files.items():
@@ -80,6 +76,31 @@ def pair_files(
                 problems.append(f"{path} has no {kind} in {Path(folder) / group}.")
     _report(problems, gathered)
     return pairs
+
+
+def optional_partners(
+    groups: Groups, folder: str | Path, gathered: list[str] | None = None
+) -> dict[Path, Path]:
+    """Return the mask in ``folder`` of each picture that has one. Every mask needs its picture."""
+    problems: list[str] = []
+    pictures, masks = _by_key(groups), _by_key(find_groups(folder, problems))
+    problems += [
+        f"{mask} is the mask of no picture. Give it its picture's group and name."
+        for key, mask in masks.items()
+        if key not in pictures
+    ]
+    _report(problems, gathered)
+    return {pictures[key]: mask for key, mask in masks.items() if key in pictures}
+
+
+def mirrored(picture: Path, root: Path, folder: Path) -> Path:
+    """Return the PNG file in ``folder`` that stands for a picture under ``root``."""
+    return folder / picture.relative_to(root).with_suffix(".png")
+
+
+def same_name(one: str, other: str) -> bool:
+    """Whether two names are the same, however their accents are spelt."""
+    return _normalised(one) == _normalised(other)
 
 
 def raise_problems(problems: Sequence[str]) -> None:
@@ -95,6 +116,14 @@ def _report(problems: Sequence[str], gathered: list[str] | None) -> None:
         raise_problems(problems)
     else:
         gathered += problems
+
+
+def _by_key(groups: Groups) -> dict[tuple[str, str], Path]:
+    return {
+        (_normalised(group), _normalised(stem)): path
+        for group, files in groups.items()
+        for stem, path in files.items()
+    }
 
 
 def _entries(folder: Path) -> tuple[list[Path], list[Path]]:

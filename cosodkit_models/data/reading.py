@@ -7,7 +7,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cosodkit_models.data.decoding import PictureSource, eight_bit, opened, turned_size, upright
+from cosodkit_models.data.decoding import (
+    PictureSource,
+    eight_bit,
+    opened,
+    turned_size,
+    upright,
+    upright_size,
+)
 
 _BILINEAR = Image.Resampling.BILINEAR
 
@@ -43,6 +50,14 @@ def read_reduced(source: PictureSource, size: tuple[int, int]) -> tuple[Tensor, 
                 return to_tensor(read_picture(small), size), (height, width)
     picture = read_picture(source)
     return to_tensor(picture, size), (picture.height, picture.width)
+
+
+def read_thumbnail(path: Path, side: int) -> Image.Image:
+    """Return a picture in its own proportions, with ``side`` pixels along its longer side."""
+    width, height = upright_size(path)
+    scale = side / max(width, height)
+    pixels, _ = read_reduced(path, (max(round(height * scale), 1), max(round(width * scale), 1)))
+    return Image.fromarray(pixels.permute(1, 2, 0).numpy())
 
 
 def to_tensor(picture: Image.Image, size: tuple[int, int]) -> Tensor:

@@ -1,1 +1,1 @@
-"""What ``predict`` writes."""
+"""What the commands write for each picture."""

@@ -1,41 +1,57 @@
 """Refusing outputs that would destroy or spoil the user's files."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 from cosodkit_models.data.folders import raise_problems
-from cosodkit_models.outputs.pictures import is_our_png
-from cosodkit_models.outputs.table import is_our_table
+from cosodkit_models.outputs.pictures import read_stamp
+from cosodkit_models.threads import map_ahead, reading_threads
+
+Document: TypeAlias = tuple[Path, Callable[[Path], bool]]
+"""A file that is no picture, and a test of whether cosodkit wrote it."""
 
 
 def check_outputs(
-    folder: Path,
-    pictures: Sequence[Path],
+    folders: Iterable[Path],
+    inputs: Sequence[Path],
     pngs: Sequence[Path],
-    table: Path | None,
+    documents: Sequence[Document],
     overwrite: bool,
-) -> None:
-    """Check the files to be written for the ``pictures`` in ``folder``, before any work."""
-    read = {folder.resolve()}
-    read |= {place for path in pictures for place in (path.parent.resolve(), path.resolve().parent)}
+) -> dict[Path, str]:
+    """Check the files to be written from the ``inputs`` in ``folders``, before any work.
+
+    Returns the stamp of each of the ``pngs`` that is there already, as cosodkit wrote it.
+    """
+    roots = [folder.resolve() for folder in folders]
+    sources = {path.resolve() for path in inputs}
+    read = {path.parent for path in sources}
+    read |= {parent.resolve() for parent in {path.parent for path in inputs}}
     places = {parent.resolve() for parent in {path.parent for path in pngs}}
     raise_problems(
         [
             f"{place} is among the pictures that are being read, so what is written there would "
             "replace them or be taken for them. Write it elsewhere."
             for place in sorted(places)
-            if place in read or place.is_relative_to(folder.resolve())
+            if place in read or any(map(place.is_relative_to, roots))
         ]
     )
-    checks = [(path, is_our_png) for path in pngs] + ([(table, is_our_table)] if table else [])
-    targets = Counter(path.resolve() for path, _ in checks)
-    inputs = {path.resolve() for path in pictures}
+    outputs = [*pngs, *(path for path, _ in documents)]
+    targets = Counter(path.resolve() for path in outputs)
     problems = [f"{path} would be written twice." for path, count in targets.items() if count > 1]
-    problems += [f"{path} is one of the pictures." for path in targets.keys() & inputs]
-    for path, is_ours in checks:
+    problems += [f"{path} is one of the pictures." for path in targets.keys() & sources]
+    there = [path for path in pngs if path.is_file()]
+    found = zip(there, map_ahead(read_stamp, there, reading_threads()), strict=True)
+    stamps = {path: stamp for path, stamp in found if stamp is not None}
+    ours = {*stamps, *(path for path, is_ours in documents if path.is_file() and is_ours(path))}
+    for path in outputs:
         if path.is_dir():
             problems.append(f"{path} is a folder. Give the name of a file.")
-        elif path.exists() and not (overwrite or is_ours(path)):
-            problems.append(f"{path} was not written by predict. Move it, or pass --overwrite.")
+        elif path.exists() and not (overwrite or path in ours):
+            problems.append(
+                f"{path} was not written by cosodkit, or was edited since. Move it, or pass "
+                "--overwrite."
+            )
     raise_problems(problems)
+    return stamps

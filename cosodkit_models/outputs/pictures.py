@@ -1,5 +1,6 @@
 """Masks and cut-outs as PNG files that say who wrote them."""
 
+import zlib
 from pathlib import Path
 from typing import TypeAlias
 
@@ -15,6 +16,7 @@ Mask: TypeAlias = NDArray[np.float32]
 """(H, W), in [0, 1]."""
 
 _MAKER = ("Software", "cosodkit")
+_STAMP_KEY = "cosodkit"
 _ROWS_AT_ONCE = 64
 
 
@@ -36,18 +38,29 @@ def cut_out(picture: Image.Image, alpha: Image.Image) -> Image.Image:
     return kept
 
 
-def write_png(image: Image.Image, path: Path) -> None:
+def write_png(image: Image.Image, path: Path, stamp: str = "") -> None:
     """Write a PNG whole or not at all, with none of its source's metadata but its colours."""
     info = PngInfo()
     info.add_text(*_MAKER)
+    info.add_text(_STAMP_KEY, f"{_checksum(image)} {stamp}")
     with replacing(path) as scratch:
         image.save(scratch, "PNG", compress_level=1, pnginfo=info)
 
 
-def is_our_png(path: Path) -> bool:
-    """Whether :func:`write_png` wrote this file. An editor that saves it again drops the mark."""
+def read_stamp(path: Path) -> str | None:
+    """Return the stamp that :func:`write_png` was given, or ``None`` if the file is another's.
+
+    So is one whose pixels were edited, since some editors keep the text that marks it as ours.
+    """
+    ours = False
     try:
         with opened(path) as image:
-            return image.info.get(_MAKER[0]) == _MAKER[1]
+            ours = image.info.get(_MAKER[0]) == _MAKER[1]
+            checksum, _, stamp = image.info.get(_STAMP_KEY, "").partition(" ")
+            return stamp if ours and (not checksum or checksum == _checksum(image)) else None
     except UnreadableError:
-        return False
+        return "" if ours else None  # cut off, and so worth nothing
+
+
+def _checksum(image: Image.Image) -> str:
+    return f"{zlib.crc32(image.tobytes()):08x}"

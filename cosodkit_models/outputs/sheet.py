@@ -4,6 +4,8 @@ import math
 
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
+from cosodkit_models.files import printable
+
 _SIDE, _MARGIN, _CAPTION = 256, 6, 18
 _MOST_FULL_TILES = 400
 _LEAST_COLUMNS = 6
@@ -27,7 +29,7 @@ def overlay_tile(picture: Image.Image, grey: Image.Image, caption: str, side: in
     dimmed.paste(small, mask=inside)
     tile = Image.new("RGB", (side, side + _CAPTION), _PAPER)
     tile.paste(dimmed, ((side - size[0]) // 2, (side - size[1]) // 2))
-    ImageDraw.Draw(tile).text((2, side + 3), caption, _INK, font_size=12)
+    ImageDraw.Draw(tile).text((2, side + 3), printable(caption), _INK, font_size=12)
     return tile
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from torch import nn
 
+from cosodkit.groups import GroupSizes
 from cosodkit.names import unknown_name
 from cosodkit.registry import module_class
 from cosodkit_models.recipe.schema import LEVEL_NAMES, Recipe, RecipeError
@@ -61,6 +62,12 @@ def fetch(source: Input, results: Mapping[str, Any]) -> Any:
     return value
 
 
+def call(block: nn.Module, node: Node, results: Mapping[str, Any], group_sizes: GroupSizes) -> Any:
+    """Call a node's block on its inputs, with the group sizes if it takes them."""
+    groups = {"group_sizes": group_sizes} if node.signature.takes_groups else {}
+    return block(*fetch(node.inputs, results), **groups)
+
+
 class Graph:
     """Resolves aliases, and finds which steps inference needs and which only training does."""
 
@@ -78,8 +85,8 @@ class Graph:
         self.output = self._reference(recipe.output, "output")
 
         order = _running_order(nodes)
-        for_output = _needs([self.output], nodes)
-        for_losses = _needs([loss.inputs for loss in self.losses], nodes)
+        for_output = needed_by([self.output], nodes)
+        for_losses = needed_by([loss.inputs for loss in self.losses], nodes)
         for_training = for_output | for_losses
         self.output_is_trained = self.output.name in for_losses
         if leaked := for_output.intersection(_TRUTH):
@@ -87,16 +94,6 @@ class Graph:
         self.inference_steps = [nodes[name] for name in order if name in for_output]
         self.training_steps = [nodes[name] for name in order if name in for_training]
         self.levels = [name for name in LEVEL_NAMES if name in for_training]
-
-    def split_inference(self) -> tuple[list[Node], list[Node], set[str]]:
-        """Return the steps that a group needs whole, the rest, and the results the rest read."""
-        steps = self.inference_steps
-        across = [Reference(step.name) for step in steps if step.signature.takes_groups]
-        needed = _needs(across, {step.name: step for step in steps})
-        together = [step for step in steps if step.name in needed]
-        apart = [step for step in steps if step.name not in needed]
-        read = set(_names([self.output, *(step.inputs for step in apart)]))
-        return together, apart, read - {step.name for step in apart}
 
     def _step(self, name: str, entry: dict[str, Any]) -> Node:
         if "reuse" not in entry:
@@ -129,7 +126,7 @@ class Graph:
         arguments = signature.check_arguments(arguments, len(sources), where)
         signature.check_input_count(len(sources), where)
         inputs = [self._input(source, f"{where}.inputs") for source in sources]
-        if signature.first_input == "logits" and {*_names(inputs[0])} & {*_TRUTH}:
+        if signature.input_names[:1] == ["logits"] and {*names_in(inputs[0])} & {*_TRUTH}:
             raise RecipeError(f"{where}.inputs: give the logits first, and the truth after them.")
         return Node(name, owner or name, entry["block"], signature, arguments, inputs, weight)
 
@@ -171,29 +168,30 @@ def _check_name(name: str, section: str) -> None:
         )
 
 
-def _names(source: Input) -> Iterator[str]:
+def names_in(source: Input) -> Iterator[str]:
+    """Yield the name of each result that an input, or a nested list of them, reads."""
     if isinstance(source, Reference):
         yield source.name
     else:
         for item in source:
-            yield from _names(item)
+            yield from names_in(item)
 
 
 def _running_order(nodes: Mapping[str, Node]) -> list[str]:
-    sorter = TopologicalSorter({name: list(_names(node.inputs)) for name, node in nodes.items()})
+    sorter = TopologicalSorter({name: list(names_in(node.inputs)) for name, node in nodes.items()})
     try:
         return [name for name in sorter.static_order() if name in nodes]
     except CycleError as error:
         raise RecipeError(f"These steps form a cycle: {' -> '.join(error.args[1])}.") from None
 
 
-def _needs(sources: Iterable[Input], nodes: Mapping[str, Node]) -> set[str]:
+def needed_by(sources: Iterable[Input], nodes: Mapping[str, Node]) -> set[str]:
     """Return the names of all the results that ``sources`` are computed from."""
     needed: set[str] = set()
-    pending = list(_names(list(sources)))
+    pending = list(names_in(list(sources)))
     while pending:
         name = pending.pop()
         if name not in needed:
             needed.add(name)
-            pending += _names(nodes[name].inputs) if name in nodes else ()
+            pending += names_in(nodes[name].inputs) if name in nodes else ()
     return needed

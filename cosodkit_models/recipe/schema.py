@@ -111,6 +111,7 @@ class PredictSettings(_Table):
 
     max_group: Annotated[int, Field(ge=3)] = 64
     snap_edges: bool = False
+    precision: Literal["float32", "bfloat16"] = "float32"
 
 
 class Recipe(_Table):

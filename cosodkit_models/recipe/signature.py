@@ -28,7 +28,7 @@ class BlockSignature:
         self.options = {option.name: option for option in options if option.kind in _NAMED}
         self.takes_groups = any(each.name == "group_sizes" for each in inputs)
         self._inputs = [p for p in inputs if p.kind in _POSITIONAL and p.name != "group_sizes"]
-        self.first_input = self._inputs[0].name if self._inputs else None
+        self.input_names = [each.name for each in self._inputs]
         self._takes_any_number = any(each.kind == Parameter.VAR_POSITIONAL for each in inputs)
         self._result = forward.return_annotation
 
@@ -95,11 +95,14 @@ def width_of(value: Tensor | Sequence[Any]) -> Any:
 
 @cache
 def _signature(function: Any) -> inspect.Signature:
-    return inspect.signature(function, eval_str=True)
+    try:
+        return inspect.signature(function, eval_str=True)
+    except NameError:  # a name that is imported only for type checkers
+        return inspect.signature(function)
 
 
 def _convert(value: Any, annotation: Any, where: str) -> Any:
-    if annotation is Parameter.empty:
+    if annotation is Parameter.empty or isinstance(annotation, str):
         return value
     adapter = TypeAdapter(list[annotation], config=ConfigDict(arbitrary_types_allowed=True))
     try:

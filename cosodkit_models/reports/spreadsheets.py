@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cosodkit_models.outputs.table import FORMULA_STARTS
+from cosodkit_models.outputs.table import ENCODING, FORMULA_STARTS
 from cosodkit_models.reports.comparison import HEADINGS, Comparison, Run
 
 
@@ -56,7 +56,7 @@ def _csv(rows: Sequence[dict[str, Any]]) -> bytes:
     """The byte-order mark lets spreadsheets read accents."""
     text = io.StringIO()
     csv.writer(text).writerows([rows[0], *(map(_inert, row.values()) for row in rows)])
-    return text.getvalue().encode("utf-8-sig", "backslashreplace")
+    return text.getvalue().encode(ENCODING, "backslashreplace")
 
 
 def _inert(cell: Any) -> Any:

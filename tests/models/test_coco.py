@@ -1,5 +1,4 @@
 import json
-import sys
 
 import numpy as np
 import pytest
@@ -122,7 +121,7 @@ def test_mistakes_are_named_and_leave_nothing(instances, tmp_path, table, change
     assert {path.name for path in tmp_path.iterdir()} == {"instances.json", "pictures"}
 
 
-def test_unusable_settings_are_named(instances, tmp_path, monkeypatch):
+def test_unusable_settings_are_named(instances, tmp_path):
     file, pictures, out = places(instances, tmp_path)
     with pytest.raises(FileExistsError, match="not an empty folder"):
         import_coco(file, pictures, pictures)
@@ -130,6 +129,3 @@ def test_unusable_settings_are_named(instances, tmp_path, monkeypatch):
         import_coco(file, pictures, out, min_area=0.9)
     with pytest.raises(ValueError, match="not a share"):
         import_coco(file, pictures, out, min_area=1024)
-    monkeypatch.setitem(sys.modules, "pycocotools", None)
-    with pytest.raises(ValueError, match=r"cosodkit\[coco\]"):
-        import_coco(file, pictures, out)

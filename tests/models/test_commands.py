@@ -1,7 +1,6 @@
 import csv
 import json
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -9,7 +8,6 @@ import torch
 from PIL import Image
 
 from cosodkit_models import Predictor, evaluate, load_checkpoint, predict, presence, train
-from cosodkit_models.cli import main
 from cosodkit_models.files import replacing
 from tests.pictures import TINY
 
@@ -19,19 +17,6 @@ SETTINGS = [word for key, value in TINY.items() for word in ("--set", f"{key}={j
 @pytest.fixture(scope="module")
 def model(data_folder, tmp_path_factory):
     return train("deepacg", data_folder, tmp_path_factory.mktemp("run"), TINY)
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Run the command line, and return its exit status (or error message) and its output."""
-
-    def run(*words):
-        monkeypatch.setattr(sys, "argv", ["cosodkit", *map(str, words)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, capsys.readouterr().out
-
-    return run
 
 
 def test_train_predict_evaluate(command, data_folder, tmp_path):
@@ -127,9 +112,9 @@ def test_only_predicts_own_files_are_replaced_unasked(data_folder, model, tmp_pa
         data_folder / "images",
     )
     (tmp_path / "mine.csv").write_text("my,data")
-    with pytest.raises(ValueError, match=r"0.png was not written by predict"):
+    with pytest.raises(ValueError, match=r"0.png was not written by cosodkit"):
         predict(images, masks, model)
-    with pytest.raises(ValueError, match=r"mine.csv was not written by predict"):
+    with pytest.raises(ValueError, match=r"mine.csv was not written by cosodkit"):
         predict(images, tmp_path / "out", model, table=tmp_path / "mine.csv")
     with pytest.raises(ValueError, match="written twice"):
         predict(images, tmp_path / "out", model, cutouts=tmp_path / "out")

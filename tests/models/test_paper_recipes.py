@@ -8,6 +8,7 @@ import torch
 
 from cosodkit_models import create_model, list_recipes, load_recipe
 from tests.pictures import TINY
+from tests.reference.networks import literal_deepacg, literal_topicnet
 
 
 def topicnet(attention="igp", pooling="gpp", contrastive=True, levels=3):
@@ -86,3 +87,14 @@ def test_the_levels_of_table_3_are_gated_and_contrasted(levels):
 def test_the_docs_name_every_recipe():
     page = (Path(__file__).parents[2] / "docs/papers.md").read_text("utf-8")
     assert not [name for name in BLOCKS if f"`{name}`" not in page]
+
+
+@pytest.mark.parametrize(
+    ("name", "literal"), [("topicnet", literal_topicnet), ("deepacg", literal_deepacg)]
+)
+@torch.no_grad()
+def test_the_network_equals_its_literal_form(name, literal):
+    model = create_model(name, "vgg16", False, overrides={"image_size": 64}).eval()
+    images = torch.rand(3, 3, 64, 64)
+    expected = literal(model)(images)
+    assert (model(images) - expected).abs().max() < 1e-3 * expected.std()

@@ -1,0 +1,95 @@
+"""Reference pictures: examples of the object that is meant, with masks or without."""
+
+import hashlib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+from torch import Tensor
+
+from cosodkit.resize import resize_pixels
+from cosodkit_models.data.decoding import PictureSource, check_several, name_of
+from cosodkit_models.data.folders import (
+    find_groups,
+    optional_partners,
+    raise_problems,
+    same_name,
+)
+from cosodkit_models.data.masks import read_mask, shapes_differ
+from cosodkit_models.data.reading import read_reduced
+
+ExampleSource: TypeAlias = PictureSource | tuple[PictureSource, PictureSource | None]
+ReferenceSource: TypeAlias = str | Path | Iterable[ExampleSource]
+"""A folder, or pictures of which any may be paired with its mask."""
+
+ExampleFiles: TypeAlias = list[tuple[Path, Path | None]]
+
+
+class Example(NamedTuple):
+    """A reference picture as the network will see it."""
+
+    seen: Tensor
+    """(3, h, w), bytes."""
+    mask: Tensor | None
+    """(1, h, w), from 0 to 1."""
+    digest: bytes
+
+
+def find_examples(folder: str | Path, groups: Iterable[str] = ("",)) -> dict[str, ExampleFiles]:
+    """Return the references of each of ``groups``, or under '' alone if all have the same.
+
+    ``folder`` holds the pictures, or ``images/`` and perhaps ``masks/``. Those may in turn hold a
+    folder for each group.
+    """
+    images, masks = Path(folder, "images"), Path(folder, "masks")
+    if masks.is_dir() and not images.is_dir():
+        raise ValueError(f"{folder} holds masks/ but no images/. Move the pictures into {images}.")
+    found = find_groups(images if images.is_dir() else folder)
+    partners = optional_partners(found, masks) if masks.is_dir() else {}
+    examples = {
+        name: [(path, partners.get(path)) for path in files.values()]
+        for name, files in found.items()
+    }
+    if "" in examples:
+        return examples
+    chosen = {name: examples[own] for name in groups for own in examples if same_name(own, name)}
+    raise_problems(
+        [
+            f"{folder} has no references for the group {name}."
+            if name
+            else f"{folder} holds references for several groups. Give those of one object."
+            for name in groups
+            if name not in chosen
+        ]
+    )
+    return chosen
+
+
+def read_examples(source: ReferenceSource, size: tuple[int, int], most: int) -> list[Example]:
+    """Read at most so many references, or any number for 0. Only their contents set their order."""
+    if isinstance(source, str | Path):
+        source = find_examples(source)[""]
+    check_several(source, "reference")
+    pairs = [each if isinstance(each, tuple) else (each, None) for each in source]
+    if not pairs or len(pairs) > (most or len(pairs)):
+        raise ValueError(
+            f"There are {len(pairs)} references. Give from 1 to {most or 'any number'}; a few "
+            "varied ones are enough."
+        )
+    examples = [_read(picture, mask, size) for picture, mask in pairs]
+    return sorted({each.digest: each for each in examples}.values(), key=lambda each: each.digest)
+
+
+def _read(picture: PictureSource, mask: PictureSource | None, size: tuple[int, int]) -> Example:
+    seen, full_size = read_reduced(picture, size)
+    digest = hashlib.sha256(seen.permute(1, 2, 0).numpy().data)
+    if mask is None:
+        return Example(seen, None, digest.digest())
+    shape = read_mask(mask)
+    if fault := shapes_differ(full_size[::-1], (shape.shape[1], shape.shape[0])):
+        raise ValueError(f"The reference mask {name_of(mask)} {fault}")
+    if not shape.any():
+        raise ValueError(f"The reference mask {name_of(mask)} is empty, so it shows no object.")
+    shares = resize_pixels(shape[None, None].float(), size)[0].clamp(0, 1)
+    digest.update(shares.numpy().tobytes())
+    return Example(seen, shares, digest.digest())

@@ -1,0 +1,1 @@
+"""From a folder of masks to annotations: reviewing and exporting."""

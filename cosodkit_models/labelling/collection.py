@@ -1,0 +1,63 @@
+"""A folder of pictures with their predicted masks, and the masks that a person corrected."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from cosodkit_models.data.decoding import upright_size
+from cosodkit_models.data.folders import find_groups, optional_partners, pair_files, raise_problems
+from cosodkit_models.data.masks import pair_fault, read_mask, read_prediction
+
+
+class Label(NamedTuple):
+    """A picture and the mask that counts for it."""
+
+    picture: Path
+    name: str
+    """The picture's path within its folder."""
+    group: str
+    mask: Path
+    corrected: bool
+
+    def levels(self) -> NDArray[np.uint8]:
+        """Return the mask as grey levels, upright and at the picture's size."""
+        width, height = upright_size(self.picture)
+        source = Image.fromarray(read_mask(self.mask).numpy()) if self.corrected else self.mask
+        return read_prediction(source, (height, width)).numpy()
+
+
+class Collection:
+    """Every picture of ``images``, with its mask in ``corrections`` or else in ``masks``."""
+
+    def __init__(
+        self, images: str | Path, masks: str | Path, corrections: str | Path | None
+    ) -> None:
+        self.images = Path(images)
+        self.folders = [Path(each) for each in (images, masks, corrections) if each is not None]
+        if len({folder.resolve() for folder in self.folders}) < len(self.folders):
+            raise ValueError("Pictures, masks and corrections each need a folder of their own.")
+        problems: list[str] = []
+        groups = find_groups(images, problems)
+        corrected = {} if corrections is None else optional_partners(groups, corrections, problems)
+        uncorrected = {
+            name: {stem: path for stem, path in files.items() if path not in corrected}
+            for name, files in groups.items()
+        }
+        pairs = pair_files(uncorrected, masks, "mask", problems).values()
+        found = {picture: mask for group in pairs for picture, mask in group} | corrected
+        raise_problems(problems + [text for pair in found.items() if (text := pair_fault(*pair))])
+        self.files = [*found, *found.values()]
+        self.labels = [
+            Label(
+                path,
+                path.relative_to(images).as_posix(),
+                name or self.images.resolve().name,
+                found[path],
+                path in corrected,
+            )
+            for name, files in groups.items()
+            for path in files.values()
+        ]

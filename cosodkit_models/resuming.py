@@ -1,0 +1,42 @@
+"""Stamps that say what a mask was made from, so that a stopped ``predict`` can carry on."""
+
+import hashlib
+import inspect
+import uuid
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from cosodkit_models.checkpoint import checkpoint_bytes
+from cosodkit_models.network import Network
+from cosodkit_models.threads import map_ahead, reading_threads
+
+
+def model_digest(network: Network) -> bytes:
+    """Hash the weights, the recipe, and the code of its blocks, which may be a user's own."""
+    digest = hashlib.sha256(checkpoint_bytes(network))
+    digest.update(version("cosodkit").encode())
+    for block in dict.fromkeys(type(each) for each in network.steps.values()):
+        try:
+            digest.update(Path(inspect.getfile(block)).read_bytes())
+        except (OSError, TypeError):  # typed at a prompt, so nothing shows that it is unchanged
+            digest.update(uuid.uuid4().bytes)
+    return digest.digest()
+
+
+def stamp_pictures(pictures: Sequence[Path], settings: bytes, together: bool) -> dict[Path, str]:
+    """Hash each file with the ``settings`` and, if they go ``together``, with all the others."""
+    digests = list(map_ahead(_file_digest, pictures, reading_threads()))
+    shared = hashlib.sha256(b"".join([settings, *(sorted(digests) if together else ())])).digest()
+    return {
+        path: hashlib.sha256(shared + digest).hexdigest()[:32]
+        for path, digest in zip(pictures, digests, strict=True)
+    }
+
+
+def _file_digest(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError:  # reading it as a picture will say why
+        return b""
