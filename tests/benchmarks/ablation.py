@@ -79,7 +79,7 @@ def cost(model):
     levels = network.backbone(network.backbone.prepare(images), network.graph.levels)
 
     def head():
-        network.infer(images, None, levels)
+        network.run(network.graph.inference_steps, images, None, levels)
 
     milliseconds = 1e3 * median_seconds([head], 2)[0] / TIMED_GROUP
     return {"ms a picture": f"{milliseconds:.1f}", "MB": f"{peak_bytes(head) / 1e6:.0f}"}

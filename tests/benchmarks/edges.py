@@ -1,7 +1,7 @@
 """Score edges with and without ``predict.snap_edges``, on a model's held-out classes.
 
 Run ``python -m tests.benchmarks.edges MODEL TRAINING_SET``. Training pictures are small, so large
-ones with exact masks are made as 3 x 3 mosaics of one class.
+ones with exact masks are made as mosaics of one class.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from cosodkit_models import GroupDataset, Predictor
 from tests.benchmarks.reach import read_groups
 
 TILE = (336, 252)
-BAND = 5
+BAND, SIDE, COUNT = 5, 3, 2
 
 
 def mosaic(pairs, side):
@@ -40,15 +40,14 @@ if __name__ == "__main__":
     options = parser.parse_args()
     predictor = Predictor(options.model)
     _, held_out = GroupDataset(options.data).split(predictor.network.recipe.train.held_out)
-    for side, count in ((1, 6), (3, 2)):
-        rows = []
-        for group in read_groups(held_out).values():
-            tiles = [group[at % len(group)] for at in range(count * side**2)]
-            pairs = [mosaic(tiles[at::count], side) for at in range(count)]
-            for estimate in predictor.estimates([[picture for picture, _ in pairs]]):
-                with torch.inference_mode():
-                    plain = resize_pixels(estimate.logits[None, None], estimate.size)[0, 0].cpu()
-                both = plain.numpy() > 0, predictor.finish(estimate) > 0.5
-                rows.append([figures(found, pairs[estimate.place][1]) for found in both])
-        for name, (jaccard, wrong) in zip(("plain", "snapped"), np.mean(rows, 0), strict=True):
-            print(f"{side} x {side}, {name}: Jaccard {jaccard:.3f}, wrong near edges {wrong:.1%}")
+    rows = []
+    for group in read_groups(held_out).values():
+        tiles = [group[at % len(group)] for at in range(COUNT * SIDE**2)]
+        pairs = [mosaic(tiles[at::COUNT], SIDE) for at in range(COUNT)]
+        for estimate in predictor.estimates([[picture for picture, _ in pairs]]):
+            with torch.inference_mode():
+                plain = resize_pixels(estimate.logits[None, None], estimate.size)[0, 0].cpu()
+            both = plain.numpy() > 0, predictor.finish(estimate) > 0.5
+            rows.append([figures(found, pairs[estimate.place][1]) for found in both])
+    for name, (jaccard, wrong) in zip(("plain", "snapped"), np.mean(rows, 0), strict=True):
+        print(f"{name}: Jaccard {jaccard:.3f}, wrong near edges {wrong:.1%}")

@@ -1,14 +1,9 @@
-"""Time ``evaluate`` beside a PySODMetrics loop over the same files, for the same measures.
+"""``evaluate`` beside a PySODMetrics loop over the same files, for the same measures."""
 
-Run ``python -m tests.benchmarks.evaluation [PREDICTIONS MASKS]``. Without folders it draws its own.
-"""
-
-import argparse
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image, ImageFilter
 
 from cosodkit_models import evaluate
@@ -44,8 +39,7 @@ def read(pair):
         return np.asarray(resized), np.asarray(mask.convert("L"))
 
 
-def compare(name, predictions, masks, budget):
-    """Print a row of the table, and return the speed-up."""
+def compare(name, predictions, masks, sheet):
     pairs = find_pairs(find_groups(masks), predictions)
     calls = [lambda: pysodmetrics(map(read, pairs))[0], lambda: evaluate(predictions, masks)]
     theirs, ours = (call() for call in calls)
@@ -53,38 +47,16 @@ def compare(name, predictions, masks, budget):
     known = [] if ours["empty_masks"] else [key for key in theirs if np.isfinite(theirs[key])]
     difference = max((abs(ours[key] - theirs[key]) for key in known), default=float("nan"))
     assert not difference > 1e-6, (ours, theirs)
-    their_time, our_time = (1e3 * each / len(pairs) for each in median_seconds(calls, budget))
-    print(
-        f"| {name} | {len(pairs)} | {their_time:.2f} | {our_time:.2f} "
-        f"| {their_time / our_time:.1f}x | {difference:.0e} |",
-        flush=True,
-    )
-    return their_time / our_time
+    their_time, our_time = (1e3 * x / len(pairs) for x in median_seconds(calls, sheet.seconds))
+    speed_up = their_time / our_time
+    sheet.row(name, f"{their_time:.2f}", f"{our_time:.2f}", f"{speed_up:.1f}x", f"{difference:.0e}")
+    sheet.at_least(f"evaluate, {name}", speed_up, TARGET)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="*", type=Path, help="predictions, then true masks")
-    parser.add_argument("--images", type=int, default=96, help="pairs to draw at each size")
-    parser.add_argument("--seconds", type=float, default=3, help="time to spend on each row")
-    options = parser.parse_args()
-    if len(options.folders) not in (0, 2):
-        parser.error("give both PREDICTIONS and MASKS, or neither")
-    print(f"torch {torch.__version__}, CPU, {torch.get_num_threads()} threads\n")
-    print("| Masks | Images | PySODMetrics, ms each | Ours, ms each | Speed-up | Difference |")
-    print("|---|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as scratch:
-        if options.folders:
-            cases = {str(options.folders[1]): options.folders}
-        else:
-            cases = {
-                f"{w} x {h}": draw_folders(Path(scratch, str(w)), (w, h), options.images)
-                for w, h in SIZES
-            }
-        speed_ups = [compare(name, *folders, options.seconds) for name, folders in cases.items()]
-    if min(speed_ups) < TARGET:
-        raise SystemExit(f"\nMissed: {min(speed_ups):.2f}x, where the target is {TARGET}x")
-
-
-if __name__ == "__main__":
-    main()
+def run(sheet):
+    sheet.table("Masks", "PySODMetrics, ms each", "Ours, ms each", "Speed-up", "Difference")
+    for size in SIZES:
+        with tempfile.TemporaryDirectory() as scratch:
+            compare("drawn, {} x {}".format(*size), *draw_folders(Path(scratch), size, 96), sheet)
+    for predictions, masks in sheet.scored:
+        compare(masks.parent.name, predictions, masks, sheet)

@@ -3,11 +3,13 @@
 Run ``python -m tests.benchmarks.real_features --photos GROUPS``. Figures are the worst over groups.
 """
 
+import argparse
+
 import torch
 
 from cosodkit import GWMatching
 from tests.benchmarks import features
-from tests.benchmarks.measure import DEVICE, arguments
+from tests.benchmarks.measure import DEVICE
 
 RANKS = (64, 96, 128, 192)
 MARGINAL_TARGETS = {0.01: 1e-2, 0.05: 1e-4}
@@ -44,4 +46,6 @@ def main(photos):
 
 
 if __name__ == "__main__":
-    main(arguments(__doc__).photos)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--photos", required=True)
+    main(parser.parse_args().photos)

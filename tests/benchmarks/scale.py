@@ -1,59 +1,30 @@
-"""Time ``cosodkit predict`` on one large group, and take its peak memory. Linux only.
+"""``cosodkit predict`` on one large group, with the process's peak memory."""
 
-Run ``python -m tests.benchmarks.scale PICTURES --model MODEL``. The groups are made from the
-pictures found under PICTURES. It exits with an error if a case takes 2 GB or more.
-"""
-
-import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
+from itertools import product
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
+from cosodkit_models import create_model, list_models, save_checkpoint
+from tests.benchmarks.commands import command
+from tests.benchmarks.measure import ON_GPU
+from tests.benchmarks.photos import make_group
 
-CASES = {"200": (200, (500, 375)), "2000": (2000, (500, 375)), "12MP": (50, (4000, 3000))}
-MOST_BYTES = 2e9
-
-
-def make_group(sources, folder, count, size):
-    """Enlarged pictures get a sensor's noise, without which they would decode too easily."""
-    noise = np.random.default_rng(0).integers(-6, 7, (*size[::-1], 3), np.int16)
-    folder.mkdir()
-    for index in range(count):
-        picture = Image.open(sources[index % len(sources)]).convert("RGB").resize(size)
-        pixels = (np.roll(noise, index, 1) + picture).clip(0, 255).astype(np.uint8)
-        Image.fromarray(pixels).save(folder / f"{index}.jpg", quality=90)
+CASES = (200, (500, 375)), (2000, (500, 375)), (50, (4000, 3000))
+MODELS = "default", "deepacg", "topicnet"
+MOST_GB = 2
 
 
-def run(folder, model):
-    words = ["predict", folder / "pictures", "--out", folder / "masks", "--model", model]
-    start = time.perf_counter()
-    child = subprocess.Popen([sys.executable, "-m", "cosodkit_models", *words], stdout=sys.stderr)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit("predict failed")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pictures", type=Path)
-    parser.add_argument("--model", default="default")
-    parser.add_argument("--only", nargs="*", choices=CASES, default=CASES)
-    options = parser.parse_args()
-    sources, peaks = sorted(path for path in options.pictures.rglob("*.*") if path.is_file()), []
-    for count, size in map(CASES.get, options.only):
+def run(sheet):
+    sheet.table("Model and pictures", "Seconds", "Each", "GB")
+    for model, (count, size) in product(MODELS, CASES):
+        if not sheet.wants(name := "{}, {} of {} x {}".format(model, count, *size)):
+            continue
         with tempfile.TemporaryDirectory() as scratch:
-            make_group(sources, Path(scratch, "pictures"), count, size)
-            seconds, peak = run(Path(scratch), options.model)
-        peaks.append(peak)
-        print(
-            f"| {count} of {size[0]} x {size[1]} | {seconds:.0f} s | {seconds / count:.3f} s "
-            f"| {peak / 1e9:.2f} GB |",
-            flush=True,
-        )
-    sys.exit(max(peaks) >= MOST_BYTES)
+            make_group(sheet.photos, Path(scratch, "pictures"), count, size)
+            if model not in list_models():  # an untrained head costs the same
+                save_checkpoint(create_model(model), model := Path(scratch, "model.safetensors"))
+            words = "predict", "pictures", "--out", "masks", "--model", model
+            seconds, peak = command(*words, folder=scratch)
+        sheet.row(name, f"{seconds:.0f}", f"{seconds / count:.3f}", f"{peak / 1e9:.2f}")
+        if not ON_GPU:
+            sheet.at_most(f"{name}, GB", peak / 1e9, MOST_GB)

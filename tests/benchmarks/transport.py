@@ -1,20 +1,16 @@
-"""Time GWMatching and the solvers beside POT, at equal steps and with tolerances of 0.
-
-Run ``python -m tests.benchmarks.transport``. ``--photos`` adds ``rank`` on real features.
-"""
+"""GWMatching and the solvers beside POT, at equal steps and with tolerances of 0."""
 
 import math
 from functools import partial
 
 import ot
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from cosodkit import GWMatching
-from cosodkit.matmul import matmul
-from cosodkit.ot import gromov_wasserstein, sinkhorn
+from cosodkit.ot import fused_sinkhorn, gromov_wasserstein, sinkhorn
 from tests.benchmarks import features
-from tests.benchmarks.measure import DEVICE, Case, Peer, arguments, median_seconds, report, seconds
+from tests.benchmarks.measure import ON_GPU
+from tests.benchmarks.peers import Case, Peer, report
 from tests.reference.deepacg import match, matching_problems
 
 # On tiny problems the vectors that check each step outweigh the matrices, by a few kilobytes.
@@ -123,12 +119,17 @@ def linear(name, count, points, epsilon=0.05, **expectations):
     return Case(f"sinkhorn, {name}", [costs], peers, **expectations)
 
 
-def cases(photos):
+def cases(photos, fused=False):
+    def on_gpu(speed_up):
+        return {"gpu_targets": (speed_up, 0.1)} if fused else {}
+
     five, twenty = features.clustered(5), features.clustered(20)
     yield matching("5 images", five, target=1.8)
     yield matching("5 images, with backward", five, backward=True, target=2)
-    yield matching("20 images", twenty, target=5, memory_target=0.2)
-    yield matching("6 groups of 5, with backward", features.clustered(30), 6, backward=True)
+    yield matching("20 images", twenty, target=5, memory_target=0.2, **on_gpu(10))
+    yield matching(
+        "6 groups of 5, with backward", features.clustered(30), 6, backward=True, **on_gpu(5)
+    )
     yield matching("3 images of 28 x 28 x 256", features.clustered(3, 28, 256))
     yield matching("2 images of 7 x 7 x 512", features.clustered(2, 7))
     if photos:
@@ -150,22 +151,9 @@ def cases(photos):
     yield linear("8 x 8", 1, 8, memory_target=KILOBYTES)
 
 
-def print_share_of_peak():
-    """Set the layer's matrix arithmetic against the best rate seen on one large product."""
-    peak = 0
-    for side in (1000, 2000, 8000) if DEVICE.type == "cuda" else (1000, 2000):
-        square = torch.rand(side, side, device=DEVICE)
-        best = min(seconds(partial(matmul, square, square)) for _ in range(20))
-        peak = max(peak, 2 * side**3 / best)
-    for images in (5, 20):
-        x = features.clustered(images).to(DEVICE)
-        with FlopCounterMode(display=False) as counter:
-            GWMatching()(x)
-        rate = counter.get_total_flops() / median_seconds([partial(GWMatching(), x)], 2)[0]
-        print(f"{images} images: {rate / 1e9:,.0f} of {peak / 1e9:,.0f} GFLOP/s, {rate / peak:.0%}")
-
-
-if __name__ == "__main__":
-    options = arguments(__doc__)
-    print_share_of_peak()
-    report(cases(options.photos), options)
+def run(sheet):
+    report(cases(sheet.photos), sheet)
+    if ON_GPU:
+        sheet.heading("transport, with fused_sinkhorn()")
+        with fused_sinkhorn():
+            report(cases(sheet.photos, fused=True), sheet)
