@@ -4,24 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cosodkit_models.builder import create_model
-    from cosodkit_models.checkpoint import load_checkpoint, save_checkpoint
     from cosodkit_models.data.coco import import_coco
     from cosodkit_models.data.dataset import GroupDataset
     from cosodkit_models.data.loader import group_loader
-    from cosodkit_models.description import describe
     from cosodkit_models.evaluation import compare, evaluate
-    from cosodkit_models.kinship import nearest_classes
     from cosodkit_models.labelling.export import export
     from cosodkit_models.labelling.review import review
-    from cosodkit_models.network import Network
+    from cosodkit_models.model.builder import create_model
+    from cosodkit_models.model.checkpoint import load_checkpoint, save_checkpoint
+    from cosodkit_models.model.description import describe
+    from cosodkit_models.model.network import Network
+    from cosodkit_models.model.pretrained import list_models
     from cosodkit_models.outputs.confidence import doubt, presence
-    from cosodkit_models.prediction import demo, predict
-    from cosodkit_models.predictor import Predictor
-    from cosodkit_models.pretrained import list_models
+    from cosodkit_models.prediction.folder import demo, predict
+    from cosodkit_models.prediction.predictor import Predictor
     from cosodkit_models.recipe.catalog import list_recipes
     from cosodkit_models.recipe.loading import load_recipe
-    from cosodkit_models.training import train
+    from cosodkit_models.training.kinship import nearest_classes
+    from cosodkit_models.training.loop import train
 
 __all__ = [
     "GroupDataset",
@@ -51,27 +51,27 @@ __all__ = [
 # Imported on first use, so that `cosodkit --help` need not wait for torch, nor `evaluate` for timm.
 _MODULE_OF = {
     "GroupDataset": "data.dataset",
-    "Network": "network",
-    "Predictor": "predictor",
+    "Network": "model.network",
+    "Predictor": "prediction.predictor",
     "compare": "evaluation",
-    "create_model": "builder",
-    "demo": "prediction",
-    "describe": "description",
+    "create_model": "model.builder",
+    "demo": "prediction.folder",
+    "describe": "model.description",
     "doubt": "outputs.confidence",
     "evaluate": "evaluation",
     "export": "labelling.export",
     "group_loader": "data.loader",
     "import_coco": "data.coco",
-    "list_models": "pretrained",
+    "list_models": "model.pretrained",
     "list_recipes": "recipe.catalog",
-    "load_checkpoint": "checkpoint",
+    "load_checkpoint": "model.checkpoint",
     "load_recipe": "recipe.loading",
-    "nearest_classes": "kinship",
-    "predict": "prediction",
+    "nearest_classes": "training.kinship",
+    "predict": "prediction.folder",
     "presence": "outputs.confidence",
     "review": "labelling.review",
-    "save_checkpoint": "checkpoint",
-    "train": "training",
+    "save_checkpoint": "model.checkpoint",
+    "train": "training.loop",
 }
 
 

@@ -1,7 +1,6 @@
 """The processes that share a job: one, or those that torchrun or accelerate launch began."""
 
 import atexit
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -12,6 +11,7 @@ from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGr
 from accelerate.state import AcceleratorState, PartialState
 
 from cosodkit_models.devices import choose_device
+from cosodkit_models.launcher import is_launched
 
 # For a process that fills its machine's feature cache, or predicts a far larger group.
 _LONGEST_WAIT = timedelta(days=1)
@@ -20,10 +20,7 @@ _LONGEST_WAIT = timedelta(days=1)
 @contextmanager
 def processes(device: str | torch.device | None, **options: Any) -> Iterator[Accelerator]:
     """Yield an ``Accelerator`` whose ``device`` is this process's own."""
-    chosen, launched = (
-        choose_device(device),
-        "WORLD_SIZE" in os.environ or "LOCAL_RANK" in os.environ,
-    )
+    chosen, launched = choose_device(device), is_launched()
     if launched and not torch.distributed.is_initialized():
         atexit.register(_leave_group)
     with _settings_of_our_own():

@@ -1,12 +1,12 @@
 """What several commands share."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from cosodkit_models.files import printable
+from cosodkit_models.launcher import is_first
 
 ImagesArgument = Annotated[
     Path, typer.Argument(help="A folder of pictures, or a folder of groups.")
@@ -52,5 +52,5 @@ BlocksOption = Annotated[
 
 def announce(text: str) -> None:
     """Print a command's last line once, however many processes shared its work."""
-    if os.environ.get("RANK", "0") == "0":
+    if is_first():
         typer.echo(printable(text))

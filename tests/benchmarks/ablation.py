@@ -17,8 +17,8 @@ import torch
 from PIL import Image
 
 from cosodkit_models import GroupDataset, Predictor, load_checkpoint, load_recipe, train
-from cosodkit_models.backbone import Backbone
 from cosodkit_models.data.scenes import Scenes
+from cosodkit_models.model.backbone import Backbone
 from tests.benchmarks.measure import DEVICE, median_seconds, peak_bytes
 from tests.benchmarks.reach import read_groups, scores, strangers_blanked
 

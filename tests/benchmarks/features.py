@@ -2,9 +2,9 @@
 
 import torch
 
-from cosodkit_models.backbone import Backbone
 from cosodkit_models.data.folders import find_groups
 from cosodkit_models.data.reading import read_picture, to_tensor
+from cosodkit_models.model.backbone import Backbone
 from cosodkit_models.recipe.schema import BackboneSettings
 
 VGG = "vgg16.tv_in1k"

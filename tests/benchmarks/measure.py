@@ -8,7 +8,7 @@ from itertools import accumulate
 import torch
 
 from cosodkit.matmul import matmul
-from cosodkit_models.flops import flop_counter
+from cosodkit_models.model.flops import flop_counter
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")

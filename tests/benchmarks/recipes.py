@@ -6,7 +6,7 @@ import torch
 
 from cosodkit_models import Predictor, create_model, list_recipes
 from cosodkit_models.devices import autocast
-from cosodkit_models.optimization import create_optimizer
+from cosodkit_models.training.optimization import create_optimizer
 from tests.benchmarks.measure import DEVICE, ON_GPU, median_seconds, peak_bytes
 from tests.benchmarks.photos import load_photos
 

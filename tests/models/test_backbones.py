@@ -5,7 +5,7 @@ from safetensors.torch import save_file
 from torch.testing import assert_close
 
 from cosodkit_models import create_model, list_recipes, load_recipe
-from cosodkit_models.backbone import Backbone
+from cosodkit_models.model.backbone import Backbone
 from cosodkit_models.recipe.schema import BackboneSettings
 from tests.pictures import TINY
 

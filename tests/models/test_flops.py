@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from cosodkit import register_module, registry
 from cosodkit_models import create_model, describe
-from cosodkit_models.flops import count_flops
+from cosodkit_models.model.flops import count_flops
 from tests.pictures import TINY
 
 VGG = {"image_size": 32, "backbone.pretrained": False}

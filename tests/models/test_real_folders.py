@@ -20,17 +20,17 @@ from cosodkit_models import (
     Predictor,
     create_model,
     group_loader,
-    inference,
     load_recipe,
     predict,
     save_checkpoint,
-    subgroups,
 )
 from cosodkit_models.cli import main
 from cosodkit_models.data.decoding import upright_size
 from cosodkit_models.data.folders import find_groups
 from cosodkit_models.data.masks import read_mask, read_prediction
 from cosodkit_models.data.reading import read_picture, read_reduced, to_tensor
+from cosodkit_models.model import inference
+from cosodkit_models.prediction import subgroups
 from tests.pictures import TINY, draw
 
 RANDOM = np.random.default_rng(0)

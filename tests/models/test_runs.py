@@ -27,8 +27,8 @@ from cosodkit_models import (
     train,
 )
 from cosodkit_models.processes import processes
-from cosodkit_models.run_folder import RunFolder
-from cosodkit_models.stepper import Stepper
+from cosodkit_models.training.run_folder import RunFolder
+from cosodkit_models.training.stepper import Stepper
 from tests.pictures import TINY, make_data_folder
 
 VALIDATED = TINY | {"train.held_out": 0.34, "train.validate_every": 2}

@@ -10,18 +10,11 @@ from PIL import Image, ImageOps
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from cosodkit_models import (
-    GroupDataset,
-    create_model,
-    feature_cache,
-    group_loader,
-    kinship,
-    load_recipe,
-    train,
-)
-from cosodkit_models.backbone import Backbone
+from cosodkit_models import GroupDataset, create_model, group_loader, load_recipe, train
+from cosodkit_models.model.backbone import Backbone
 from cosodkit_models.progress import progress_bar
 from cosodkit_models.recipe.schema import RecipeError
+from cosodkit_models.training import feature_cache, kinship
 from tests.pictures import GROUPS, TINY, draw
 
 COLORS = torch.tensor([color for _, color in GROUPS.values()]) / 255

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from cosodkit.resize import resize_pixels
 from cosodkit_models.data.reading import to_tensor
-from cosodkit_models.snapping import snap_to_edges
+from cosodkit_models.prediction.snapping import snap_to_edges
 
 
 @pytest.mark.parametrize("size", [(700, 450), (20, 31), (1, 1), (5, 900)])

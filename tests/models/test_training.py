@@ -16,8 +16,8 @@ from cosodkit_models import (
     save_checkpoint,
     train,
 )
-from cosodkit_models.fine_tuning import start_from
-from cosodkit_models.optimization import create_optimizer, set_learning_rates
+from cosodkit_models.training.fine_tuning import start_from
+from cosodkit_models.training.optimization import create_optimizer, set_learning_rates
 from tests.pictures import TINY, make_data_folder
 
 

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from cosodkit_models.data.loader import Batch
 from cosodkit_models.devices import autocast
-from cosodkit_models.network import Network
-from cosodkit_models.optimization import create_optimizer, set_learning_rates
+from cosodkit_models.model.network import Network
+from cosodkit_models.training.optimization import create_optimizer, set_learning_rates
 
 
 class Stepper:

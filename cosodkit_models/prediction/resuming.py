@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from cosodkit_models.checkpoint import checkpoint_bytes
-from cosodkit_models.network import Network
+from cosodkit_models.model.checkpoint import checkpoint_bytes
+from cosodkit_models.model.network import Network
 from cosodkit_models.threads import map_ahead, reading_threads
 
 

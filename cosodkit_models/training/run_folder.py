@@ -14,10 +14,10 @@ from typing import Any, TypeAlias
 import torch
 from filelock import FileLock, Timeout
 
-from cosodkit_models.checkpoint import checkpoint_bytes, save_checkpoint
 from cosodkit_models.files import remove_partial_files, replacing, write_durably
-from cosodkit_models.network import Network
-from cosodkit_models.stepper import Stepper
+from cosodkit_models.model.checkpoint import checkpoint_bytes, save_checkpoint
+from cosodkit_models.model.network import Network
+from cosodkit_models.training.stepper import Stepper
 
 Rows: TypeAlias = list[dict[str, float]]
 

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 from torch import Tensor, nn
 
 from cosodkit.precision import widen
-from cosodkit_models.backbone import Backbone
-from cosodkit_models.chunks import in_chunks
 from cosodkit_models.devices import autocast
+from cosodkit_models.model.backbone import Backbone
+from cosodkit_models.model.chunks import in_chunks
 from cosodkit_models.recipe.graph import Graph, call, fetch
 from cosodkit_models.recipe.schema import LEVEL_NAMES
 from cosodkit_models.recipe.stages import Stage, read_by, split_inference

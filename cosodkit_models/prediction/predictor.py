@@ -12,16 +12,16 @@ from PIL import Image
 from torch import Tensor
 
 from cosodkit.resize import resize_pixels
-from cosodkit_models.checkpoint import load_checkpoint
 from cosodkit_models.data.decoding import PictureSource, check_several
 from cosodkit_models.data.examples import ReferenceSource, read_examples
 from cosodkit_models.data.reading import read_picture
 from cosodkit_models.devices import choose_device, native_precision
-from cosodkit_models.network import Network
+from cosodkit_models.model.checkpoint import load_checkpoint
+from cosodkit_models.model.network import Network
 from cosodkit_models.outputs.pictures import Mask
-from cosodkit_models.references import References
-from cosodkit_models.snapping import snap_to_edges
-from cosodkit_models.subgroups import Skip, subgroups
+from cosodkit_models.prediction.references import References
+from cosodkit_models.prediction.snapping import snap_to_edges
+from cosodkit_models.prediction.subgroups import Skip, subgroups
 from cosodkit_models.threads import finishing_threads, map_ahead, one_ahead
 
 _LEAST_ENLARGEMENT_TO_SNAP = 4  # in area. Below it, the network's own edges are the better

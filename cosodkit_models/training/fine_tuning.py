@@ -5,9 +5,9 @@ from pathlib import Path
 
 from torch import nn
 
-from cosodkit_models.builder import create_model
-from cosodkit_models.checkpoint import load_checkpoint
-from cosodkit_models.network import Network
+from cosodkit_models.model.builder import create_model
+from cosodkit_models.model.checkpoint import load_checkpoint
+from cosodkit_models.model.network import Network
 from cosodkit_models.recipe.schema import Recipe
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from timm.optim import Muon
 from torch import optim
 
-from cosodkit_models.network import Network
+from cosodkit_models.model.network import Network
 from cosodkit_models.recipe.schema import TrainSettings
 
 

@@ -1,6 +1,5 @@
 """Sharing a folder's groups between the processes that torchrun began, if it did."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
@@ -8,6 +7,7 @@ from typing import NamedTuple, TypeVar
 import torch
 
 from cosodkit_models.devices import choose_device
+from cosodkit_models.launcher import is_alone
 
 _Item = TypeVar("_Item")
 
@@ -46,7 +46,7 @@ class Team(NamedTuple):
 @contextmanager
 def join_team(device: str | torch.device | None) -> Iterator[Team]:
     """Yield this process's place. One on its own need not wait for accelerate to load."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    if is_alone():
         yield Team(choose_device(device))
         return
     from cosodkit_models.processes import processes

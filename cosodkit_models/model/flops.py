@@ -8,7 +8,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from cosodkit_models.network import Network
+from cosodkit_models.model.network import Network
 
 _aten = torch.ops.aten
 

@@ -11,16 +11,16 @@ import torch
 from cosodkit_models.data.decoding import PictureSource, UnreadableError
 from cosodkit_models.data.examples import ExampleFiles, find_examples
 from cosodkit_models.data.folders import find_groups
-from cosodkit_models.network import Network
+from cosodkit_models.model.network import Network
 from cosodkit_models.outputs.writer import Summary, Writer
-from cosodkit_models.predictor import Predictor
+from cosodkit_models.prediction.predictor import Predictor
+from cosodkit_models.prediction.resuming import model_digest, stamp_pictures
+from cosodkit_models.prediction.subgroups import Skip
+from cosodkit_models.prediction.team import join_team
 from cosodkit_models.progress import progress_bar, say
-from cosodkit_models.resuming import model_digest, stamp_pictures
-from cosodkit_models.subgroups import Skip
-from cosodkit_models.team import join_team
 from cosodkit_models.threads import finishing_threads, map_ahead
 
-_DEMO_PICTURES = Path(__file__).with_name("demo_pictures")
+_DEMO_PICTURES = Path(__file__).parents[1] / "demo_pictures"
 _PICTURES_A_SHARE = 64
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cosodkit.names import unknown_name
 
-_WEIGHTS = Path(__file__).with_name("weights")
+_WEIGHTS = Path(__file__).parents[1] / "weights"
 
 
 def list_models() -> list[str]:

@@ -16,7 +16,7 @@ from cosodkit.attention import FasterAttention
 from cosodkit.names import unknown_name
 from cosodkit.resize import resize_pixels
 from cosodkit.tokens import Linear
-from cosodkit_models.chunks import in_chunks
+from cosodkit_models.model.chunks import in_chunks
 from cosodkit_models.recipe.schema import LEVEL_NAMES, BackboneSettings, RecipeError
 
 # Decoders predict at c1's size, so a network with no fine stage has its first two maps enlarged.

@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from rich.progress import Progress
 
 from cosodkit.resize import resize_pixels
-from cosodkit_models.backbone import Backbone
 from cosodkit_models.data.dataset import GroupDataset
 from cosodkit_models.data.loader import ViewSource, stack_views
 from cosodkit_models.data.masks import read_mask
 from cosodkit_models.data.reading import read_picture, to_tensor
 from cosodkit_models.data.scenes import BACKGROUND, View
+from cosodkit_models.model.backbone import Backbone
 from cosodkit_models.progress import progress_bar
 
 _PICTURES_A_CLASS = 8

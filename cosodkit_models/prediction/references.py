@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from cosodkit.resize import resize_pixels
-from cosodkit_models.chunks import has_rows, in_chunks, take_rows
 from cosodkit_models.data.examples import Example
-from cosodkit_models.inference import Inference
+from cosodkit_models.model.chunks import has_rows, in_chunks, take_rows
+from cosodkit_models.model.inference import Inference
 
 _GPU_ROWS_AT_ONCE = 128
 _LEAST_SHARE = 1e-3

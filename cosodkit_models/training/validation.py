@@ -8,9 +8,9 @@ from cosodkit_models.data.dataset import GroupDataset
 from cosodkit_models.data.folders import raise_problems
 from cosodkit_models.data.masks import read_mask, read_prediction
 from cosodkit_models.data.reading import read_picture
-from cosodkit_models.network import Network
+from cosodkit_models.model.network import Network
 from cosodkit_models.outputs.pictures import to_grey
-from cosodkit_models.predictor import Predictor
+from cosodkit_models.prediction.predictor import Predictor
 
 
 def validate(network: Network, dataset: GroupDataset, accelerator: Accelerator) -> dict[str, float]:

@@ -6,9 +6,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from cosodkit_models.builder import create_model, probe
-from cosodkit_models.flops import count_flops
-from cosodkit_models.network import Network
+from cosodkit_models.model.builder import create_model, probe
+from cosodkit_models.model.flops import count_flops
+from cosodkit_models.model.network import Network
 from cosodkit_models.recipe.graph import Input, Node
 from cosodkit_models.recipe.loading import Overrides, RecipeSource, load_recipe
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from cosodkit.checks import check_maps
 from cosodkit.groups import GroupSizes, resolve_group_sizes
 from cosodkit.resize import resize_pixels
-from cosodkit_models.backbone import Backbone
-from cosodkit_models.inference import Inference
+from cosodkit_models.model.backbone import Backbone
+from cosodkit_models.model.inference import Inference
 from cosodkit_models.recipe.graph import Graph, Node, call, fetch
 from cosodkit_models.recipe.schema import Recipe
 

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from cosodkit.names import unknown_name
-from cosodkit_models.backbone import Backbone
+from cosodkit_models.model.backbone import Backbone
 from cosodkit_models.recipe.schema import RecipeError
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cosodkit_models.backbone import Backbone
-from cosodkit_models.freezing import open_frozen_gates, select_trainable
-from cosodkit_models.network import Network
+from cosodkit_models.model.backbone import Backbone
+from cosodkit_models.model.freezing import open_frozen_gates, select_trainable
+from cosodkit_models.model.network import Network
 from cosodkit_models.recipe.graph import Node, call, fetch
 from cosodkit_models.recipe.loading import Overrides, RecipeSource, load_recipe
 from cosodkit_models.recipe.schema import Recipe, RecipeError

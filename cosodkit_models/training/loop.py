@@ -10,21 +10,21 @@ import torch
 from accelerate.utils import broadcast_object_list
 from rich.progress import Progress
 
-from cosodkit_models.builder import create_model
 from cosodkit_models.data.dataset import GroupDataset
 from cosodkit_models.data.loader import Batch, group_loader
-from cosodkit_models.feature_cache import cached_views
-from cosodkit_models.fine_tuning import start_from
-from cosodkit_models.kinship import nearest_classes
-from cosodkit_models.network import Network
+from cosodkit_models.model.builder import create_model
+from cosodkit_models.model.network import Network
 from cosodkit_models.processes import processes
 from cosodkit_models.progress import progress_bar, say
 from cosodkit_models.recipe.graph import Graph
 from cosodkit_models.recipe.loading import Overrides, RecipeSource, load_recipe
 from cosodkit_models.recipe.schema import Recipe, RecipeError
-from cosodkit_models.run_folder import MODEL, RunFolder, claim_folder
-from cosodkit_models.stepper import Stepper, seed
-from cosodkit_models.validation import check_readable, validate
+from cosodkit_models.training.feature_cache import cached_views
+from cosodkit_models.training.fine_tuning import start_from
+from cosodkit_models.training.kinship import nearest_classes
+from cosodkit_models.training.run_folder import MODEL, RunFolder, claim_folder
+from cosodkit_models.training.stepper import Stepper, seed
+from cosodkit_models.training.validation import check_readable, validate
 
 
 def train(

@@ -9,10 +9,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import nn
 
-from cosodkit_models.builder import create_model
 from cosodkit_models.files import write_durably
-from cosodkit_models.network import Network
-from cosodkit_models.pretrained import find_checkpoint
+from cosodkit_models.model.builder import create_model
+from cosodkit_models.model.network import Network
+from cosodkit_models.model.pretrained import find_checkpoint
 from cosodkit_models.recipe.schema import parse_recipe
 
 FORMAT_VERSION = 1

@@ -19,14 +19,14 @@ from rich.progress import Progress
 from torch.utils.data import Dataset
 
 from cosodkit import attention, matmul, resize
-from cosodkit_models import backbone
 from cosodkit_models.data import augmentation, decoding, masks, reading, scenes
 from cosodkit_models.data.dataset import GroupDataset
 from cosodkit_models.data.loader import load, stack_views
 from cosodkit_models.data.scenes import Scenes, View
 from cosodkit_models.devices import autocast
 from cosodkit_models.files import replacing
-from cosodkit_models.network import Network
+from cosodkit_models.model import backbone, chunks
+from cosodkit_models.model.network import Network
 from cosodkit_models.progress import say
 
 _VIEWS_A_BATCH = 32
@@ -39,6 +39,7 @@ _SOURCES = (
     scenes,
     GroupDataset,
     backbone,
+    chunks,
     attention,
     matmul,
     resize,

@@ -1,0 +1,1 @@
+"""A recipe as a network: building, running, describing and saving it."""
