@@ -17,8 +17,8 @@ Results: TypeAlias = dict[str, Any]
 Amend: TypeAlias = Callable[[str, Any], Any]
 """Gives what a named result is replaced by."""
 
-_GPU_PICTURES_AT_ONCE = 64
-_CPU_PICTURES_BEFORE, _CPU_PICTURES_AFTER = 4, 2
+_GPU_PICTURES_AT_ONCE, _MOST_CPU_PICTURES_AT_ONCE = 64, 4
+_CPU_BYTES_AT_ONCE = 24e6
 _MOST_IDLE_BYTES = 500e6
 
 
@@ -30,6 +30,7 @@ class Inference:
     ) -> None:
         self.backbone, self.blocks, self.precision = backbone, blocks, precision
         self.output, self.stages = graph.output, split_inference(graph)
+        self._picture_bytes = sum(backbone.level_bytes[name] for name in graph.levels)
 
     def __call__(self, images: Tensor, group_sizes: Sequence[int]) -> Tensor:
         """RGB images (N, 3, H, W) in [0, 1] -> the recipe's output, at its own size."""
@@ -46,7 +47,7 @@ class Inference:
             lambda part: self._run(stage, {"image": self.backbone.prepare(part)}),
             images,
             len(images),
-            _CPU_PICTURES_BEFORE if images.is_cpu else _GPU_PICTURES_AT_ONCE,
+            self._at_once(images),
         )
 
     def together(
@@ -63,8 +64,14 @@ class Inference:
             lambda part: fetch(self.output, self._run(self.stages.after, dict(part))),
             results,
             pictures,
-            _CPU_PICTURES_AFTER if results["image"].is_cpu else _GPU_PICTURES_AT_ONCE,
+            self._at_once(results["image"]),
         )
+
+    def _at_once(self, images: Tensor) -> int:
+        if not images.is_cpu:
+            return _GPU_PICTURES_AT_ONCE
+        fitting = int(_CPU_BYTES_AT_ONCE / max(self._picture_bytes, 1))
+        return min(max(fitting, 1), _MOST_CPU_PICTURES_AT_ONCE)
 
     def _idle_levels(self, images: Tensor) -> set[str]:
         """Return the fine levels that a large group would only hold, and so computes again."""

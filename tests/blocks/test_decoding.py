@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from cosodkit import EEM, FPN, Add, ChannelGate, GroupMean, LookalikeMean, ModulatedFPN
+from tests.compare import assert_same
 
 
 def enlarge(maps, like):
@@ -67,3 +68,12 @@ def test_lookalike_mean_equals_a_loop_over_positions():
         kernels = [weights * ((cosines - 1) / temperature).exp() for temperature in (0.3, 1.0)]
         means = [(maps[image] * k).sum((1, 2)) / (k.sum() + 1e-3) for k in kernels]
         assert_close(found[image, :, row, column], torch.cat([*means, weights[row, column, None]]))
+
+
+def test_an_fpn_that_recomputes_gives_the_same_maps_and_gradients():
+    levels = [torch.randn(6, 3, side, side).double().requires_grad_() for side in (6, 3, 2)]
+    fpn = FPN([3, 3, 3], width=4).double()
+    expected = fpn(levels)
+    fpn.recompute = True
+    for ours, theirs in zip(fpn(levels), expected, strict=True):
+        assert_same(ours, theirs, [*levels[1:], *fpn.top.parameters()])
