@@ -20,6 +20,7 @@ from torch import Tensor
 
 from cosodkit.matmul import matmul
 from cosodkit.ot.fused import fused_scaler
+from cosodkit.ot.numerics import reciprocal, refuse_second_derivatives, smallest_entry
 from cosodkit.precision import without_autocast
 
 _ROWS, _COLUMNS = 0, 1
@@ -40,11 +41,6 @@ def scale_to_marginals(
     fused = fused_scaler()
     result = None if fused is None else fused(matrix, factor, potential, a, b, steps)
     return result or _Scaling.apply(matrix.contiguous(), factor, potential, a, b, steps)
-
-
-def smallest_entry(dtype: torch.dtype) -> float:
-    """Return the floor of a kernel's entries, which keeps slow subnormal numbers out of it."""
-    return torch.finfo(dtype).tiny ** 0.75
 
 
 def _largest_scaling(dtype: torch.dtype) -> float:
@@ -185,19 +181,6 @@ class _Scaling(torch.autograd.Function):
             for total, inverse in zip(sweep.log_weight_grads, inverses, strict=True)
         )
         return matrix_grad, None, sweep.grad[:, 0], a_grad, b_grad, None
-
-
-def refuse_second_derivatives() -> None:
-    """Raise in a backward pass that is itself being recorded."""
-    if torch.is_grad_enabled():
-        raise NotImplementedError(
-            "Transport plans have first derivatives only, so create_graph=True cannot be used."
-        )
-
-
-def reciprocal(values: Tensor) -> Tensor:
-    """Return ``1 / values``, and 0 for padding."""
-    return torch.where(values > 0, 1 / values, 0.0)
 
 
 class _ReverseSweep:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cosodkit.ot.kernels import backward, forward
 from cosodkit.ot.kernels.tiling import MOST_ROWS, REGISTERS, choose_tiling
-from cosodkit.ot.scaling import reciprocal, refuse_second_derivatives, smallest_entry
+from cosodkit.ot.numerics import reciprocal, refuse_second_derivatives, smallest_entry
 
 _INTERPRETED = triton.knobs.runtime.interpret
 _H100_PROCESSORS = 132
