@@ -8,6 +8,8 @@ from torch import Tensor
 
 from cosodkit.metrics.scores import MaskScores
 
+LOWER_IS_BETTER = frozenset({"mae"})
+
 
 def summarize(scores: Iterable[MaskScores]) -> dict[str, float]:
     """Average over images. A ``max_`` figure is the peak of the mean curve."""

@@ -1,7 +1,6 @@
 """The commands that score masks."""
 
 import glob
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +8,7 @@ from typing import Annotated
 import typer
 
 import cosodkit_models as models
-from cosodkit_models.files import replacing
+from cosodkit_models.reports.json_files import check_scores_file, write_scores
 
 app = typer.Typer()
 
@@ -36,7 +35,7 @@ def evaluate(
 ) -> None:
     """Score predictions against true masks."""
     if json_file is not None:
-        _check_json(json_file, overwrite)
+        check_scores_file(json_file, overwrite)
     scores = models.evaluate(
         predictions,
         masks,
@@ -49,8 +48,7 @@ def evaluate(
     for name, value in scores.items():
         typer.echo(f"{name:<16}{format(value, '.4f') if isinstance(value, float) else value}")
     if json_file is not None:
-        with replacing(json_file) as scratch:
-            scratch.write_text(json.dumps(scores, indent=2) + "\n")
+        write_scores(json_file, scores)
 
 
 @app.command()
@@ -59,7 +57,7 @@ def compare(
         list[str],
         typer.Option(
             metavar="NAME=FOLDER",
-            help="A method, whose folder holds predictions in a folder for each data set. For "
+            help="A method's predictions; with several data sets, in a folder for each. For "
             "several seeds, repeat the name or use a wildcard.",
         ),
     ],
@@ -99,17 +97,6 @@ def compare(
         progress=True,
     )
     Console().print(*terminal_tables(comparison))
-
-
-def _check_json(path: Path, overwrite: bool) -> None:
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Give --json the name of a file.")
-    if path.exists() and not overwrite:
-        with path.open("rb") as file:
-            if file.read(100).split()[:2] != [b"{", b'"s_measure":']:
-                raise FileExistsError(
-                    f"{path} was not written by evaluate. Move it, or pass --overwrite."
-                )
 
 
 def _named_folders(option: str, texts: Sequence[str]) -> dict[str, list[Path]]:

@@ -53,7 +53,7 @@ class BlockSignature:
         """Require as many inputs as ``forward`` takes."""
         least = sum(each.default is Parameter.empty for each in self._inputs)
         if count < least or (count > len(self._inputs) and not self._takes_any_number):
-            names = ", ".join(each.name for each in self._inputs)
+            names = ", ".join(self.input_names)
             raise RecipeError(
                 f"{where}.inputs has {count} entries, but {self.block.__name__} takes ({names}). "
                 "Maps that go to one argument together need a nested list."

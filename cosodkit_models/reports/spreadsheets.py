@@ -14,12 +14,11 @@ def table_csv(comparison: Comparison) -> bytes:
     rows = []
     for method in comparison.methods:
         for data, runs in comparison.runs.items():
-            row = {"method": method, "data": data, "protocol": comparison.protocol}
             figures: dict[str, float | None] = {"seeds": len(runs[method])}
             for key in HEADINGS:
                 figures[key] = comparison.mean(data, method, key)
                 figures[f"{key}_std"] = comparison.spread(data, method, key)
-            rows.append({**row, **figures, **comparison.counts(data)})
+            rows.append({**_label(comparison, method, data), **figures, **comparison.counts(data)})
     return _csv(rows)
 
 
@@ -45,10 +44,14 @@ def images_csv(comparison: Comparison) -> bytes:
     )
 
 
+def _label(comparison: Comparison, method: str, data: str) -> dict[str, str]:
+    return {"method": method, "data": data, "protocol": comparison.protocol}
+
+
 def _labelled_runs(comparison: Comparison) -> Iterator[tuple[dict[str, str], Run]]:
     for method in comparison.methods:
         for data, runs in comparison.runs.items():
-            label = {"method": method, "data": data, "protocol": comparison.protocol}
+            label = _label(comparison, method, data)
             yield from ((label | {"folder": run.folder}, run) for run in runs[method])
 
 

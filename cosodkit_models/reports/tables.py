@@ -8,10 +8,10 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from cosodkit.metrics import LOWER_IS_BETTER
 from cosodkit_models.reports.comparison import HEADINGS, Comparison
 
 _DIGITS = 3
-_LOWER_IS_BETTER = {"mae"}
 # Braces keep [ and * at the start of a row from being read as arguments of the \\ before it.
 _LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
@@ -98,14 +98,14 @@ def _cells(comparison: Comparison, data: str, method: str) -> Iterator[_Cell]:
             name: round(comparison.mean(data, name, measure), _DIGITS)
             for name in comparison.methods
         }
-        best = (min if measure in _LOWER_IS_BETTER else max)(means.values())
+        best = (min if measure in LOWER_IS_BETTER else max)(means.values())
         figures = means[method], comparison.spread(data, method, measure)
         texts = [f"{figure:.{_DIGITS}f}" for figure in figures if figure is not None]
         yield _Cell(texts, len(means) > 1 and means[method] == best)
 
 
 def _heading(measure: str, up: str, down: str) -> str:
-    return f"{HEADINGS[measure]} {down if measure in _LOWER_IS_BETTER else up}"
+    return f"{HEADINGS[measure]} {down if measure in LOWER_IS_BETTER else up}"
 
 
 def _note(comparison: Comparison) -> str:

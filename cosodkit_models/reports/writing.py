@@ -1,17 +1,16 @@
 """The files of a report, none of which replaces another file unasked."""
 
-import json
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 from cosodkit_models.data.folders import raise_problems
 from cosodkit_models.files import replacing
 from cosodkit_models.reports import figures, spreadsheets, tables
 from cosodkit_models.reports.comparison import Comparison
+from cosodkit_models.reports.json_files import json_bytes
 
 _FILES: dict[str, Callable[[Comparison], bytes]] = {
-    "table.json": lambda comparison: _json(comparison.to_dict()),
+    "table.json": lambda comparison: json_bytes(comparison.to_dict()),
     "table.csv": spreadsheets.table_csv,
     "table.md": lambda comparison: tables.markdown_table(comparison).encode(),
     "table.tex": lambda comparison: tables.latex_table(comparison).encode(),
@@ -52,7 +51,3 @@ def write_report(
 
 def _examples_name(data: str) -> str:
     return f"examples-{data}.pdf"
-
-
-def _json(value: Any) -> bytes:
-    return json.dumps(value, indent=2).encode() + b"\n"

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import torch
 from filelock import FileLock, Timeout
 
+from cosodkit.metrics import LOWER_IS_BETTER
 from cosodkit_models.files import remove_partial_files, replacing, write_durably
 from cosodkit_models.model.checkpoint import checkpoint_bytes, save_checkpoint
 from cosodkit_models.model.network import Network
@@ -55,7 +56,7 @@ class RunFolder:
     def add_validation(self, row: dict[str, float], network: Network) -> None:
         """Record a validation, and keep the network if none has scored better."""
         measure = network.recipe.train.best_by
-        sign = -1 if measure == "mae" else 1
+        sign = -1 if measure in LOWER_IS_BETTER else 1
         if all(sign * row[measure] > sign * earlier[measure] for earlier in self.validation):
             save_checkpoint(network, self.folder / BEST)
         self.validation.append(row)
