@@ -58,7 +58,8 @@ def compare(
 
     Args:
         methods: for each method's name, a folder for each seed. Such a folder holds a folder of
-            predictions for each data set, under that set's name.
+            predictions for each data set, under that set's name. With one data set, it may hold
+            the predictions themselves.
         masks: for each data set's name, its true masks.
         out: a folder for the tables, the scores of each group and image, and the curves.
         pictures: for some data sets, their pictures. The report then shows the first method's
@@ -74,10 +75,24 @@ def compare(
     }
     _check_names(seeds, masks, pictures or {}, measures)
     folders = {
-        data: {method: [seed / data for seed in seeds[method]] for method in seeds}
+        data: {
+            method: [_predictions_of(data, seed, alone=len(masks) == 1) for seed in seeds[method]]
+            for method in seeds
+        }
         for data in masks
     }
     return _compare(folders, masks, out, pictures or {}, measures, protocol, overwrite, progress)
+
+
+def _predictions_of(data: str, seed: Path, alone: bool) -> Path:
+    if (seed / data).is_dir():
+        return seed / data
+    if alone:
+        return seed
+    raise FileNotFoundError(
+        f"There is no folder {seed / data}. With several data sets, a method's folder holds a "
+        "folder of predictions for each, under that set's name."
+    )
 
 
 def _compare(

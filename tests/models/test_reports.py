@@ -192,6 +192,14 @@ def test_nothing_is_replaced_unasked(root, tmp_path):
     assert f"{scores['jaccard']:.3f}" in mine.read_text()
 
 
+def test_one_data_set_needs_no_folder_of_its_name(root):
+    methods, masks = {"theirs": root / "theirs/first"}, {"Any name": root / "first/masks"}
+    expected = evaluate(root / "theirs/first", root / "first/masks")["max_f"]
+    assert compare(methods, masks).mean("Any name", "theirs", "max_f") == expected
+    with pytest.raises(FileNotFoundError, match="With several data sets"):
+        compare(methods, masks | {"second": root / "second/masks"})
+
+
 def test_missing_predictions_are_listed_and_nothing_is_written(root, tmp_path):
     shutil.copytree(root / "theirs", tmp_path / "theirs")
     for name in ("blue/0.png", "red/4.png"):
