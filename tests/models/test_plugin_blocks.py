@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from cosodkit import create_module, list_modules, load_blocks, registry
 from cosodkit.testing import check_module
 from cosodkit_models import create_model, load_checkpoint, save_checkpoint, train
 from cosodkit_models.cli import app
+from tests.installing import install_offline
 from tests.pictures import TINY
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "example_plugin"
@@ -53,9 +53,7 @@ def command(*words):
 
 def test_the_example_plugin_installs_and_trains(data_folder, tmp_path, monkeypatch):
     source = shutil.copytree(EXAMPLE, tmp_path / "source")
-    offline = ["--no-index", "--no-deps", "--no-build-isolation", "--disable-pip-version-check"]
-    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-cache-dir", *offline]
-    subprocess.run([*pip, "--target", tmp_path / "site", source], check=True)
+    install_offline(source, tmp_path / "site")
     monkeypatch.syspath_prepend(tmp_path / "site")
     assert {"gated", "mean_gate"} <= set(command("list").split())
     assert "cosodkit_mean_gate" not in sys.modules
@@ -133,7 +131,7 @@ def test_a_clash_names_both_sides_and_spares_other_names(install):
         create_module("twin")
     listing = command("list", "*")
     assert listing.count("unusable") == 2
-    assert "GAM(channels)(features, group_sizes=None)" in listing
+    assert "GAM(channels, keep_scale=False)(features, group_sizes=None)" in listing
 
 
 def test_a_file_is_run_only_by_the_option(tmp_path):
@@ -182,3 +180,35 @@ def test_list_gives_kind_paper_and_signature():
     assert "GroupMean()(features, group_sizes=None)" in command("list")
     with pytest.raises(ValueError, match="Did you mean 'scam'"):
         command("list", "scamm")
+
+
+TYPED_FOR_CHECKERS = """
+from __future__ import annotations
+from typing import TYPE_CHECKING
+from torch import nn
+from cosodkit import register_module
+
+if TYPE_CHECKING:
+    from decimal import Decimal
+    from torch import Tensor
+
+@register_module("scaled")
+class Scaled(nn.Module):
+    def __init__(self, channels: int, gain: float | Decimal = 1.0) -> None:
+        super().__init__()
+        self.channels, self.gain = channels, gain
+
+    def forward(self, features: Tensor, group_sizes: list[int] | None = None) -> Tensor:
+        self.group_sizes = group_sizes
+        return features * self.gain
+"""
+
+
+def test_annotations_may_name_what_only_type_checkers_import(tmp_path):
+    (tmp_path / "plugin_typed.py").write_text(TYPED_FOR_CHECKERS)
+    load_blocks(tmp_path / "plugin_typed.py")
+    step = {"block": "scaled", "inputs": ["c5"], "gain": 0.5}
+    model = create_model("deepacg", overrides=TINY | {"steps.matched": step})
+    assert model(torch.rand(3, 3, 20, 30), [2, 1]).shape == (3, 1, 20, 30)
+    block = model.steps.matched
+    assert (block.channels, block.gain, list(block.group_sizes)) == (96, 0.5, [2, 1])
