@@ -28,7 +28,7 @@ assert stems(Path("cosodkit-demo/masks"), "*.png") == pictures
 assert Path("cosodkit-demo/sheet.png").is_file()
 
 with torch.no_grad():
-    logits = create_model("deepacg", overrides={"image_size": 64})(torch.rand(2, 3, 40, 60))
+    logits = create_model("deepacg")(torch.rand(2, 3, 40, 60))
 assert logits.shape == (2, 1, 40, 60)
 assert logits.isfinite().all()
 print(f"The installed package works, with {len(list_recipes())} recipes and {list_models()}.")
