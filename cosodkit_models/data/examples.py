@@ -15,7 +15,7 @@ from cosodkit_models.data.folders import (
     raise_problems,
     same_name,
 )
-from cosodkit_models.data.masks import read_mask, shapes_differ
+from cosodkit_models.data.masks import pair_fault, read_mask, shapes_differ
 from cosodkit_models.data.reading import read_reduced
 
 ExampleSource: TypeAlias = PictureSource | tuple[PictureSource, PictureSource | None]
@@ -35,17 +35,27 @@ class Example(NamedTuple):
     digest: bytes
 
 
+def example_folders(folder: str | Path) -> tuple[Path, Path]:
+    """Return where a folder of references has its pictures, and where it would have their masks."""
+    images = Path(folder, "images")
+    return images if images.is_dir() else Path(folder), Path(folder, "masks")
+
+
 def find_examples(folder: str | Path, groups: Iterable[str] = ("",)) -> dict[str, ExampleFiles]:
     """Return the references of each of ``groups``, or under '' alone if all have the same.
 
     ``folder`` holds the pictures, or ``images/`` and perhaps ``masks/``. Those may in turn hold a
     folder for each group.
     """
-    images, masks = Path(folder, "images"), Path(folder, "masks")
-    if masks.is_dir() and not images.is_dir():
-        raise ValueError(f"{folder} holds masks/ but no images/. Move the pictures into {images}.")
-    found = find_groups(images if images.is_dir() else folder)
-    partners = optional_partners(found, masks) if masks.is_dir() else {}
+    images, masks = example_folders(folder)
+    if masks.is_dir() and images == Path(folder):
+        raise ValueError(
+            f"{folder} holds masks/ but no images/. Move the pictures into {images / 'images'}."
+        )
+    problems: list[str] = []
+    found = find_groups(images, problems)
+    partners = optional_partners(found, masks, problems) if masks.is_dir() else {}
+    raise_problems(problems + [text for pair in partners.items() if (text := pair_fault(*pair))])
     examples = {
         name: [(path, partners.get(path)) for path in files.values()]
         for name, files in found.items()

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch.utils.data import DataLoader, Dataset
 from cosodkit_models.data.dataset import GroupDataset
 from cosodkit_models.data.sampling import draw_family, draw_groups, draw_members
 from cosodkit_models.data.scenes import BACKGROUND, Scenes, View
+from cosodkit_models.recipe.loading import RecipeSource, load_recipe
 from cosodkit_models.recipe.schema import Recipe
 
 ViewSource: TypeAlias = Callable[[int, int, np.random.Generator], View]
@@ -36,8 +38,8 @@ class Batch(NamedTuple):
 
 
 def group_loader(
-    dataset: GroupDataset,
-    recipe: Recipe,
+    dataset: str | Path | GroupDataset,
+    recipe: RecipeSource,
     first_step: int = 0,
     workers: int | None = None,
     device: str | torch.device = "cpu",
@@ -52,6 +54,8 @@ def group_loader(
     ``kin`` lists each class's nearest classes, which ``train.related`` needs.
     With ``share=(index, count)``, ``count`` processes take the batches in turn.
     """
+    dataset = dataset if isinstance(dataset, GroupDataset) else GroupDataset(dataset)
+    recipe = load_recipe(recipe)
     if recipe.train.related and kin is None:
         raise ValueError("train.related is set. Pass kin=nearest_classes(backbone, dataset).")
     batches = _Batches(dataset, recipe, views or Scenes(dataset, recipe), kin)

@@ -1,15 +1,16 @@
 """A folder of pictures with their predicted masks, and the masks that a person corrected."""
 
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from cosodkit_models.data.decoding import upright_size
 from cosodkit_models.data.folders import find_groups, optional_partners, pair_files, raise_problems
-from cosodkit_models.data.masks import pair_fault, read_mask, read_prediction
+from cosodkit_models.data.masks import pair_fault, read_prediction
+from cosodkit_models.labelling.corrections import read_correction
 
 
 class Label(NamedTuple):
@@ -21,11 +22,13 @@ class Label(NamedTuple):
     group: str
     mask: Path
     corrected: bool
+    predicted: Path | None
+    """A corrected picture may lack it."""
 
     def levels(self) -> NDArray[np.uint8]:
         """Return the mask as grey levels, upright and at the picture's size."""
         width, height = upright_size(self.picture)
-        source = Image.fromarray(read_mask(self.mask).numpy()) if self.corrected else self.mask
+        source = read_correction(self.mask, self.predicted) if self.corrected else self.mask
         return read_prediction(source, (height, width)).numpy()
 
 
@@ -46,10 +49,10 @@ class Collection:
             name: {stem: path for stem, path in files.items() if path not in corrected}
             for name, files in groups.items()
         }
-        pairs = pair_files(uncorrected, masks, "mask", problems).values()
-        found = {picture: mask for group in pairs for picture, mask in group} | corrected
+        found = dict(chain(*pair_files(uncorrected, masks, "mask", problems).values())) | corrected
         raise_problems(problems + [text for pair in found.items() if (text := pair_fault(*pair))])
-        self.files = [*found, *found.values()]
+        predicted = dict(chain(*pair_files(groups, masks, "mask", []).values()))
+        self.files = [*found, *found.values(), *predicted.values()]
         self.labels = [
             Label(
                 path,
@@ -57,6 +60,7 @@ class Collection:
                 name or self.images.resolve().name,
                 found[path],
                 path in corrected,
+                predicted.get(path),
             )
             for name, files in groups.items()
             for path in files.values()

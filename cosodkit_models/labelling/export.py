@@ -1,6 +1,7 @@
 """Hard masks from soft ones, as PNG files and as one COCO file."""
 
 import json
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,6 @@ from cosodkit_models.outputs.guard import check_outputs
 from cosodkit_models.outputs.pictures import write_png
 from cosodkit_models.progress import progress_bar
 from cosodkit_models.threads import finishing_threads, map_ahead
-
-_INFO = {"info": {"description": "Written by cosodkit export"}}
 
 
 def export(
@@ -107,10 +106,19 @@ def _instances(labels: Sequence[Label], annotations: Sequence[dict[str, Any]]) -
             keys = {"id": number, "image_id": number, "category_id": categories[label.group]}
             found.append(keys | annotation)
     listed = [{"id": number, "name": name} for name, number in categories.items()]
-    return {**_INFO, "licenses": [], "images": pictures, "annotations": found, "categories": listed}
+    return _signed({"licenses": [], "images": pictures, "annotations": found, "categories": listed})
+
+
+def _signed(content: dict[str, Any]) -> dict[str, Any]:
+    """Annotation tools keep ``info``, so it holds a checksum that shows the rest to be unedited."""
+    body = {key: value for key, value in content.items() if key != "info"}
+    checksum = zlib.crc32(json.dumps(body).encode())
+    return {"info": {"description": f"Written by cosodkit export ({checksum:08x})"}, **body}
 
 
 def _is_our_file(path: Path) -> bool:
-    start = json.dumps(_INFO).encode()[:-1]
-    with path.open("rb") as file:
-        return file.read(len(start)) == start
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError:
+        return False
+    return isinstance(content, dict) and content == _signed(content)

@@ -41,6 +41,8 @@ def take_rows(nested: Any, rows: slice) -> Any:
 
 
 def _room_for(part: Tensor, rows: int) -> Tensor:
-    layout = torch.channels_last if part.ndim == 4 else torch.contiguous_format
+    # The part's own layout, since the block that reads it may take a view.
+    last = part.is_contiguous(memory_format=torch.channels_last)
+    layout = torch.channels_last if last else torch.contiguous_format
     shape = rows, *part.shape[1:]
     return torch.empty(shape, dtype=part.dtype, device=part.device, memory_format=layout)

@@ -50,14 +50,14 @@ def write_png(image: Image.Image, path: Path, stamp: str = "") -> None:
 def read_stamp(path: Path) -> str | None:
     """Return the stamp that :func:`write_png` was given, or ``None`` if the file is another's.
 
-    So is one whose pixels were edited, since some editors keep the text that marks it as ours.
+    So is one whose pixels were edited, since some editors keep text that marks it as ours.
     """
     ours = False
     try:
         with opened(path) as image:
             ours = image.info.get(_MAKER[0]) == _MAKER[1]
             checksum, _, stamp = image.info.get(_STAMP_KEY, "").partition(" ")
-            return stamp if ours and (not checksum or checksum == _checksum(image)) else None
+            return stamp if ours and checksum == _checksum(image) else None
     except UnreadableError:
         return "" if ours else None  # cut off, and so worth nothing
 

@@ -41,7 +41,9 @@ class Writer:
     table: Path | None
     _found: dict[Path, str] = field(default_factory=dict, init=False)
 
-    def check(self, overwrite: bool, other_inputs: Sequence[Path]) -> None:
+    def check(
+        self, overwrite: bool, other_folders: Sequence[Path], other_inputs: Sequence[Path]
+    ) -> None:
         """Refuse outputs that would spoil anything, and note those that are there."""
         if self.sheet and self.sheet.suffix.lower() != ".png":
             raise ValueError(
@@ -49,7 +51,7 @@ class Writer:
             )
         pngs = [path for picture in self.pictures for path in self._files(picture)]
         self._found = check_outputs(
-            [self.images],
+            [self.images, *other_folders],
             [*self.pictures, *other_inputs],
             [*pngs, self.sheet] if self.sheet else pngs,
             [table_document(self.table, _COLUMNS)] if self.table else [],

@@ -9,7 +9,7 @@ from typing import cast
 import torch
 
 from cosodkit_models.data.decoding import PictureSource, UnreadableError
-from cosodkit_models.data.examples import ExampleFiles, find_examples
+from cosodkit_models.data.examples import ExampleFiles, example_folders, find_examples
 from cosodkit_models.data.folders import find_groups
 from cosodkit_models.model.network import Network
 from cosodkit_models.outputs.writer import Summary, Writer
@@ -63,7 +63,9 @@ def predict(
     optional = (Path(each) if each else None for each in (cutouts, sheet, table))
     writer = Writer(Path(images), pictures, Path(out), *optional)
     writer.check(
-        overwrite, [path for files in examples.values() for pair in files for path in pair if path]
+        overwrite,
+        () if reference is None else example_folders(reference),
+        [path for files in examples.values() for pair in files for path in pair if path],
     )
     shares = list(groups.values())
     if alone or examples:

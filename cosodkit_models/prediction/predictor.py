@@ -114,7 +114,7 @@ class Predictor:
             (group, members)
             for group in groups
             for members in subgroups(group, size, self.max_group, apart, skip, wanted)
-            if members
+            if any(wanted(group[place]) for member in members for place in member.places)
         )
         for group, members in one_ahead(parts):
             all_logits = self._logits([member.seen for member in members], alone)
@@ -129,7 +129,8 @@ class Predictor:
         enlarged = math.prod(estimate.size) >= _LEAST_ENLARGEMENT_TO_SNAP * estimate.logits.numel()
         if self.network.recipe.predict.snap_edges and enlarged:
             pixels = torch.from_numpy(np.array(read() if read else read_picture(estimate.source)))
-            seen, pixels = estimate.seen.to(self.device), pixels.to(self.device).permute(2, 0, 1)
+            device = estimate.logits.device  # in this thread, a bare "cuda" may be another card
+            seen, pixels = estimate.seen.to(device), pixels.to(device).permute(2, 0, 1)
             logits = snap_to_edges(estimate.logits, seen, pixels)
             return logits.sigmoid_().cpu().numpy()
         return (

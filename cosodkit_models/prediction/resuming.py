@@ -2,6 +2,7 @@
 
 import hashlib
 import inspect
+import sys
 import uuid
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -18,7 +19,8 @@ def model_digest(network: Network) -> bytes:
     digest.update(version("cosodkit").encode())
     for block in dict.fromkeys(type(each) for each in network.steps.values()):
         try:
-            digest.update(Path(inspect.getfile(block)).read_bytes())
+            for file in _code_files(block):
+                digest.update(file.read_bytes())
         except (OSError, TypeError):  # typed at a prompt, so nothing shows that it is unchanged
             digest.update(uuid.uuid4().bytes)
     return digest.digest()
@@ -32,6 +34,21 @@ def stamp_pictures(pictures: Sequence[Path], settings: bytes, together: bool) ->
         path: hashlib.sha256(shared + digest).hexdigest()[:32]
         for path, digest in zip(pictures, digests, strict=True)
     }
+
+
+def _code_files(block: type) -> list[Path]:
+    """Return a block's file and, for a user's own, the modules imported from beside it."""
+    file = Path(inspect.getfile(block))
+    if block.__module__.partition(".")[0] == "cosodkit":
+        return [file]
+    # Not getattr, which would make a lazy module load.
+    loaded = (
+        inspect.getattr_static(module, "__file__", None)
+        for module in list(sys.modules.values())
+        if module is not sys.modules.get("__main__")
+    )
+    paths = {Path(each) for each in loaded if isinstance(each, str)}
+    return sorted({file, *(path for path in paths if path.parent == file.parent)})
 
 
 def _file_digest(path: Path) -> bytes:

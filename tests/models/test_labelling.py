@@ -138,3 +138,49 @@ def test_the_review_puts_the_most_doubtful_first_in_pages(command, tmp_path):
         (images / f"={blur}.png").unlink()
     review(images, masks, out)
     assert sorted(path.name for path in out.iterdir()) == ["page-0001.png", "review.csv"]
+
+
+@pytest.mark.parametrize("haze", [0, 1, 3])
+@pytest.mark.parametrize("paint", [None, "white", "red"])
+@pytest.mark.parametrize("rubbed", [(0, 0, 0, 255), (0, 0, 0, 0)], ids=["black", "erased"])
+def test_a_painted_over_copy_of_a_soft_mask_is_read_as_it_looks(haze, paint, rubbed, tmp_path):
+    images, masks, fixed = (tmp_path / name for name in ("images", "masks", "fixed"))
+    for folder in (images, masks, fixed):
+        folder.mkdir()
+    soft, truth = np.zeros((60, 80), np.uint8), Image.new("L", (80, 60))
+    soft[40:], soft[50:], soft[5:20, 5:20] = min(haze, 1), haze, 250
+    Image.new("RGB", truth.size).save(images / "a.jpg")
+    Image.fromarray(soft).save(masks / "a.png")
+    copy = Image.fromarray(soft).convert("RGBA")
+    copy.paste(rubbed, (0, 0, 25, 25))
+    if paint:
+        copy.paste(paint, (50, 10, 70, 30))
+        truth.paste(255, (50, 10, 70, 30))
+    copy.save(fixed / "a.png")
+    export(images, masks, out=tmp_path / "hard", corrections=fixed)
+    assert np.array_equal(Image.open(tmp_path / "hard/a.png"), truth)
+    if haze and not rubbed[3]:  # the eraser's work is known without the prediction
+        (masks / "a.png").rename(masks / "other.png")
+        export(images, masks, out=tmp_path / "hard", corrections=fixed)
+        assert np.array_equal(Image.open(tmp_path / "hard/a.png"), truth)
+
+
+@pytest.mark.parametrize("kind", ["0/1", "alpha"])
+def test_a_correction_drawn_afresh_is_read_as_a_true_mask(kind, folders, tmp_path):
+    images, masks = (each / "blue" for each in folders)
+    shape = np.asarray(Image.open(masks / "0.png"))[::-1] > 0
+    black = np.zeros((*shape.shape, 3))
+    levels = shape if kind == "0/1" else np.dstack([black, shape * 255])
+    (tmp_path / "fixed").mkdir()
+    Image.fromarray(levels.astype(np.uint8)).save(tmp_path / "fixed/0.png")
+    export(images, masks, out=tmp_path / "hard", corrections=tmp_path / "fixed")
+    assert np.array_equal(Image.open(tmp_path / "hard/0.png"), shape * 255)
+
+
+def test_a_coco_file_that_was_edited_is_not_replaced(folders, tmp_path):
+    content = export(*folders, coco=(file := tmp_path / "labels.json"))
+    content["annotations"].pop()
+    file.write_text(json.dumps(content))
+    with pytest.raises(ValueError, match="or was edited since"):
+        export(*folders, coco=file)
+    assert json.loads(file.read_text()) == content

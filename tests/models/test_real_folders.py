@@ -30,6 +30,7 @@ from cosodkit_models.data.folders import find_groups
 from cosodkit_models.data.masks import read_mask, read_prediction
 from cosodkit_models.data.reading import read_picture, read_reduced, to_tensor
 from cosodkit_models.model import inference
+from cosodkit_models.model.chunks import in_chunks
 from cosodkit_models.prediction import subgroups
 from tests.pictures import TINY, draw
 
@@ -131,7 +132,7 @@ def test_a_turned_training_picture_stays_on_its_mask(tmp_path):
         (tmp_path / kind / "g").mkdir(parents=True)
     PICTURE.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "images/g/a.png", exif=TURNED)
     MASK.save(tmp_path / "masks/g/a.png")
-    batch = next(group_loader(GroupDataset(tmp_path), load_recipe("deepacg", TINY)))
+    batch = next(group_loader(tmp_path, load_recipe("deepacg", TINY)))
     assert ((batch.images[:, :1] > 0.67) == batch.targets.bool()).float().mean() > 0.98
 
 
@@ -326,6 +327,12 @@ def test_a_few_pictures_at_a_time_change_nothing(recipe, backbone, most_bytes, m
     whole = network(images, [4, 3])
     with torch.no_grad():
         assert_close(network(images, [4, 3]), whole, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_chunks_keep_the_layout_that_a_users_block_may_take_a_view_of(layout):
+    maps = torch.rand(7, 3, 4, 5).contiguous(memory_format=layout)
+    assert in_chunks(torch.neg, maps, 7, 4).stride() == maps.stride()
 
 
 def test_a_large_group_does_not_hold_the_fine_levels_that_only_the_decoder_reads(monkeypatch):

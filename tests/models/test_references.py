@@ -93,3 +93,20 @@ def test_bad_references_are_named(data_folder, tmp_path):
     shutil.rmtree(reference / "masks")
     with pytest.raises(ValueError, match="no references for the group red"):
         predict(images, tmp_path / "out", network, reference=reference)
+
+
+def test_no_output_goes_where_it_would_become_a_reference(data_folder, tmp_path):
+    network, images = build(), data_folder / "images/red"
+    shutil.copytree(images, tmp_path / "reference/images")
+    for folder, out in [("reference", "masks"), ("reference/images", "out")]:
+        with pytest.raises(ValueError, match="Write it elsewhere"):
+            predict(images, tmp_path / folder / out, network, reference=tmp_path / folder)
+
+
+def test_every_groups_misshapen_reference_mask_is_named_before_any_work(data_folder, tmp_path):
+    reference = shutil.copytree(data_folder, tmp_path / "reference")
+    for group in ("green", "red"):
+        Image.new("L", (200, 20), 255).save(reference / "masks" / group / "0.png")
+    with pytest.raises(ValueError, match=r"(?s)green.0.png is 200x20.*red.0.png is 200x20"):
+        predict(data_folder / "images", tmp_path / "out", build(), reference=reference)
+    assert not (tmp_path / "out").exists()

@@ -1,6 +1,7 @@
 """``predict`` redoes no finished mask, and keeps none that something else made."""
 
 import shutil
+import sys
 
 import numpy as np
 import pytest
@@ -110,15 +111,19 @@ def test_a_new_picture_redoes_the_masks_that_depend_on_it(alone, changed, added,
     assert redone(alone=alone) == added
 
 
-def test_a_picture_that_can_no_longer_be_read_loses_its_mask(redone, images, tmp_path):
+def test_a_picture_that_can_no_longer_be_read_loses_its_mask(redone, images, tmp_path, monkeypatch):
     redone()
     (images / "green/0.png").write_bytes(b"damaged")
     with pytest.raises(ValueError, match="skipped 1"):
         redone()
     assert sorted(path.name for path in (tmp_path / "out/green").iterdir()) == ["1.png", "2.png"]
+    monkeypatch.setattr(Predictor, "_logits", lambda *_: pytest.fail("finished work was redone"))
+    with pytest.raises(ValueError, match="skipped 1"):
+        redone()
 
 
-def test_a_cut_off_mask_is_redone_and_an_edited_one_is_never_replaced(redone, tmp_path):
+@pytest.mark.parametrize("keys", [["Software", "cosodkit"], ["Software"]])
+def test_a_cut_off_mask_is_redone_and_an_edited_one_is_never_replaced(keys, redone, tmp_path):
     redone()
     path = tmp_path / "out/green/0.png"
     whole = path.read_bytes()
@@ -126,9 +131,24 @@ def test_a_cut_off_mask_is_redone_and_an_edited_one_is_never_replaced(redone, tm
     assert (redone(), path.read_bytes()) == (3, whole)
 
     edited, text = Image.open(path), PngInfo()
-    for item in edited.info.items():  # as an editor does that keeps a file's text
-        text.add_text(*item)
+    for key in keys:  # editors keep all of a file's text, or only the standard keys
+        text.add_text(key, edited.info[key])
     Image.fromarray(255 - np.asarray(edited)).save(path, pnginfo=text)
     with pytest.raises(ValueError, match=r"0.png was not written by cosodkit, or was edited"):
         redone()
     assert (redone(overwrite=True), path.read_bytes()) == (3, whole)
+
+
+def test_an_edited_module_beside_a_users_block_redoes_every_mask(redone, tmp_path, monkeypatch):
+    monkeypatch.setattr(registry, "_BLOCKS", dict(registry._BLOCKS))
+    (tmp_path / "mine.py").write_text(
+        "import torch, cosodkit\nfrom my_factor import FACTOR\n@cosodkit.register_module('mine')\n"
+        "class Mine(torch.nn.Module):\n    def forward(self, x): return x * FACTOR\n"
+    )
+    for factor, expected in [(1, 12), (1, 0), (10, 12)]:
+        (tmp_path / "my_factor.py").write_text(f"FACTOR = {factor}")
+        load_blocks(tmp_path / "mine.py")
+        torch.manual_seed(0)
+        mine = {"steps.matched": {"block": "mine", "inputs": ["c5"]}}
+        assert redone(create_model("deepacg", overrides=TINY | mine)) == expected
+        del sys.modules["my_factor"]
