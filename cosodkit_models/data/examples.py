@@ -12,6 +12,7 @@ from cosodkit_models.data.decoding import PictureSource, check_several, name_of
 from cosodkit_models.data.folders import (
     find_groups,
     optional_partners,
+    pictures_within,
     raise_problems,
     same_name,
 )
@@ -52,7 +53,11 @@ def find_examples(folder: str | Path, groups: Iterable[str] = ("",)) -> dict[str
         raise ValueError(
             f"{folder} holds masks/ but no images/. Move the pictures into {images / 'images'}."
         )
-    problems: list[str] = []
+    problems = [
+        f"{other} would be passed over. References go in images/, and their masks in masks/."
+        for other in (pictures_within(Path(folder)) if images != Path(folder) else ())
+        if other not in (images, masks)
+    ]
     found = find_groups(images, problems)
     partners = optional_partners(found, masks, problems) if masks.is_dir() else {}
     raise_problems(problems + [text for pair in partners.items() if (text := pair_fault(*pair))])

@@ -93,6 +93,12 @@ def optional_partners(
     return {pictures[key]: mask for key, mask in masks.items() if key in pictures}
 
 
+def pictures_within(folder: Path) -> list[Path]:
+    """Return a folder's own pictures, and its sub-folders that hold any."""
+    pictures, folders = _entries(folder)
+    return [*pictures, *filter(_holds_pictures, folders)]
+
+
 def mirrored(picture: Path, root: Path, folder: Path) -> Path:
     """Return the PNG file in ``folder`` that stands for a picture under ``root``."""
     return folder / picture.relative_to(root).with_suffix(".png")

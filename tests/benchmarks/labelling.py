@@ -1,6 +1,6 @@
 """Score prediction against references, and the review's ranking, on sets with masks.
 
-Run ``python -m tests.benchmarks.labelling MODEL SET...``; each set holds ``images/`` and ``masks/``.
+Run ``python -m tests.benchmarks.labelling MODEL SET...``; each set is a data folder.
 """
 
 import argparse

@@ -76,3 +76,11 @@ def test_a_single_picture_gives_its_salient_object_and_a_pair_what_it_shares(pre
     assert covered(alone, *coat) > 0.9
     assert covered(paired, *coat) < 0.01
     assert presence(paired) > 0.9
+
+
+def test_the_references_choose_between_two_objects(predictor):
+    cat, cup = (0.2, 0.2, 0.55, 0.8), (0.76, 0.65, 0.9, 0.85)
+    for name, meant, other in [("coffee", cup, cat), ("without_cup", cat, cup)]:
+        (mask,) = predictor.with_reference([PICTURES[name]])([PICTURES["chelsea"]])
+        assert covered(mask, *meant) > 0.9
+        assert covered(mask, *other) < 0.01

@@ -110,3 +110,10 @@ def test_every_groups_misshapen_reference_mask_is_named_before_any_work(data_fol
     with pytest.raises(ValueError, match=r"(?s)green.0.png is 200x20.*red.0.png is 200x20"):
         predict(data_folder / "images", tmp_path / "out", build(), reference=reference)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_misspelt_folder_of_masks_is_not_passed_over(data_folder, tmp_path):
+    reference = shutil.copytree(data_folder, tmp_path / "reference")
+    (reference / "masks").rename(reference / "mask")
+    with pytest.raises(ValueError, match="mask would be passed over"):
+        predict(data_folder / "images", tmp_path / "out", build(), reference=reference)
