@@ -43,7 +43,7 @@ def remembering(folder):
         if not torch.is_inference_mode_enabled():  # only Predictor sets it
             return forward(backbone, prepared, wanted)
         parts = [levels_of(backbone, image, wanted) for image in prepared.split(1)]
-        return {name: torch.cat([part[name] for part in parts]).float() for name in wanted}
+        return {name: torch.cat([part[name].float() for part in parts]) for name in wanted}
 
     return remembered
 
