@@ -16,7 +16,6 @@ from cosodkit.testing import (
     feature_batches,
     registered_subjects,
 )
-from tests.test_docs import DOCS, examples
 
 C = 3
 
@@ -246,11 +245,3 @@ def test_the_strategy_keeps_to_its_bounds(batch):
     features, sizes = batch
     assert features.shape[:2] == (sum(sizes), C)
     assert len(sizes) >= 2 and min(sizes) >= 1 and max(features.shape[2:]) <= 3
-
-
-def test_the_manuals_examples_run_and_it_names_every_property():
-    assert examples("testing.md", "python")
-    for example in examples("testing.md", "python"):
-        exec(example, {"__name__": "example"})
-    text = (DOCS / "testing.md").read_text("utf-8")
-    assert not [name for name in PROPERTIES if f"| `{name}` |" not in text]

@@ -4,6 +4,7 @@ import inspect
 import tomllib
 
 from cosodkit.registry import registration
+from cosodkit.testing import PROPERTIES
 from cosodkit_models.recipe import schema
 from tests.blocks.cases import SUBJECTS
 from tests.docs.pages import PAGES, ROOT
@@ -25,6 +26,10 @@ def test_every_block_has_an_entry_with_shapes_in_the_reference():
         assert f"{{blocks}} {kind}\n" in text("docs/reference.md"), name
         assert block.__doc__, name
         assert "->" in inspect.getdoc(block.forward), name
+
+
+def test_every_property_of_the_kit_is_documented():
+    assert not [name for name in PROPERTIES if f"| `{name}` |" not in text("docs/testing.md")]
 
 
 def test_the_readme_links_to_every_page():
