@@ -48,7 +48,7 @@ class Pairing(NamedTuple):
         return tokens.new_full((targets, n), 1 / n), torch.cat(columns)
 
 
-def pairings(tokens: Tensor, sizes: list[int], most_work: float = 1.0) -> Iterator[Pairing]:
+def pairings(tokens: Tensor, sizes: list[int], most_work: float) -> Iterator[Pairing]:
     """Cover the batch in order, with chunks of targets that have equally many sources.
 
     Unequal groups are padded to share a chunk, up to ``most_work`` times the work without.

@@ -1,12 +1,14 @@
 """Non-local attention, an ablation of DeepACG (Zhang et al., CVPR 2021), Table 2."""
 
+from collections.abc import Iterator
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cosodkit.checks import check_counts, check_maps
-from cosodkit.consensus.matching import pairings
-from cosodkit.groups import GroupSizes, resolve_group_sizes
+from cosodkit.groups import GroupSizes, split_groups
+from cosodkit.matmul import matmul
+from cosodkit.ot.batch import problems_per_chunk
 from cosodkit.registry import register_module
 from cosodkit.tokens import Linear, to_maps, to_tokens
 
@@ -33,16 +35,22 @@ class NonLocalMatching(nn.Module):
     def forward(self, features: Tensor, group_sizes: GroupSizes = None) -> Tensor:
         """(N, C, H, W) -> same shape."""
         check_maps(features, self.query.in_features)
-        sizes = resolve_group_sizes(group_sizes, len(features))
         tokens = to_tokens(features)
-        query, key, value = self.query(tokens), self.key(tokens), self.value(tokens)
-        # The fused kernels, which hold no attention matrix, need an axis of heads.
-        mixed = [
-            F.scaled_dot_product_attention(
-                pairing.targets(query)[:, None],
-                pairing.sources(key)[:, None],
-                pairing.sources(value)[:, None],
-            )[:, 0]
-            for pairing in pairings(tokens, sizes)
-        ]
-        return to_maps(self.output(torch.cat(mixed)), features)
+        query = self.query(tokens) * self.query.out_features**-0.5
+        operands = (query, self.key(tokens), self.value(tokens))
+        groups = zip(*(split_groups(each, group_sizes) for each in operands), strict=True)
+        mixed = torch.cat([part for group in groups for part in _attend_to_others(*group)])
+        return to_maps(self.output(mixed), features)
+
+
+def _attend_to_others(query: Tensor, key: Tensor, value: Tensor) -> Iterator[Tensor]:
+    """Yield a group's results, a few images at a time. Barring one spares gathering the rest."""
+    images, positions, _ = query.shape
+    keys, values = key.flatten(0, 1).T, value.flatten(0, 1)
+    barred = query.new_full((images,), -torch.inf if images > 1 else 0.0).diag()
+    count = problems_per_chunk(images * positions**2, query.device)
+    for queries, bars in zip(query.split(count), barred.split(count), strict=True):
+        scores = matmul(queries.flatten(0, 1), keys)
+        scores = scores.view(len(bars), positions, images, positions) + bars[:, None, :, None]
+        weights = scores.view(-1, images * positions).softmax(1).to(values.dtype)
+        yield matmul(weights, values).unflatten(0, queries.shape[:2])

@@ -5,6 +5,7 @@ from functools import partial
 
 import ot
 import torch
+from torch.utils._pytree import tree_map
 
 from cosodkit import create_module, list_modules
 from cosodkit.registry import registration
@@ -134,7 +135,8 @@ def time_block(name, sheet):
             " / ".join(f"{each / 1e6:,.0f}" for each in memory),
         ]
         if images == USUAL:
-            share = flops(calls[0]) / times[0] / peak_rate()
+            plain = tree_map(torch.Tensor.detach, inputs)
+            share = flops(passes(partial(block, **sizes), plain)[0]) / times[0] / peak_rate()
             gains = [theirs / ours for ours, theirs in zip(times, times[2:], strict=False)]
     sheet.row(
         f"`{name}`",

@@ -41,7 +41,7 @@ def co_representation(x, saliency, count):
     vectors = u.mT.flatten(0, 1)
     ranked = vectors[(vectors @ proxy).argsort(descending=True)]
     attention = minmax(_correlations(x, saliency).sum(1))
-    maps = torch.einsum("np,jc,ncp->njp", attention, ranked[:count], u)
+    maps = attention[:, None] * (ranked[:count] @ u)
     return maps.unflatten(2, x.shape[2:])
 
 
