@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 _SUREST_SHARE = 0.002
 _SMALL_OBJECT = 0.002
+_ROOTS = np.sqrt(np.arange(256))
+_CHANCES = _ROOTS / (_ROOTS + _ROOTS[::-1])
 
 
 def presence(mask: NDArray[Any]) -> float:
@@ -21,15 +24,16 @@ def area(mask: NDArray[Any]) -> float:
 
 
 def doubt(mask: NDArray[Any]) -> float:
-    """Return 1 less the IoU that the mask at 0.5 would have, if its levels were true chances.
+    """Return 1 less the IoU that the mask at 0.5 is expected to have.
 
-    A small object's area is added to both sides of the ratio, so a surely blank mask has no doubt.
+    Each level, in 8 bits, is taken for a chance once its logit is halved: a network is surer than
+    it should be. A small object's area is added to both sides, so a surely blank mask has no doubt.
     """
-    white = _white(mask)
-    inside = mask[mask > white / 2]
-    found, everywhere = (float(each.sum(dtype=np.float64)) / white for each in (inside, mask))
+    levels = mask if mask.dtype == np.uint8 else (mask * 255).round().astype(np.uint8)
+    counts = np.array(Image.fromarray(levels.reshape(1, -1)).histogram())
+    missed, found = (counts * _CHANCES).reshape(2, -1).sum(1)
     small = _SMALL_OBJECT * mask.size
-    return 1 - (found + small) / (len(inside) + everywhere - found + small)
+    return float(1 - (found + small) / (counts[128:].sum() + missed + small))
 
 
 def _white(mask: NDArray[Any]) -> int:

@@ -28,10 +28,13 @@ def both(tilt: int, width: float, corner: tuple[float, float]) -> Image.Image:
 
 def main() -> None:
     pictures, predictor = [both(*place) for place in PLACES], Predictor()
-    references = {"cup": ["coffee", "camera", "rocket"], "cat": ["without_cup"]}
+    cat = Image.open(FOLDER / "without_cup.jpg")
+    references = {
+        "cup": [Image.open(FOLDER / f"{stem}.jpg") for stem in ("coffee", "camera", "rocket")],
+        "cat": [cat, cat.rotate(20), ImageOps.grayscale(cat)],
+    }
     figure = Image.new("RGB", (4 * SIDE, 2 * (SIDE + 18)))
-    for row, (name, stems) in enumerate(references.items()):
-        shown = [Image.open(FOLDER / f"{stem}.jpg") for stem in stems]
+    for row, (name, shown) in enumerate(references.items()):
         whole = Image.new("L", shown[0].size, 255)
         tiles = [overlay_tile(shown[0], whole, f"a reference of the {name}", SIDE)]
         for picture, mask in zip(pictures, predictor.with_reference(shown)(pictures), strict=True):

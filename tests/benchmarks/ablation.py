@@ -81,8 +81,12 @@ def cost(model):
     def head():
         network.run(network.graph.inference_steps, images, None, levels)
 
-    milliseconds = 1e3 * median_seconds([head], 2)[0] / TIMED_GROUP
-    return {"ms a picture": f"{milliseconds:.1f}", "MB": f"{peak_bytes(head) / 1e6:.0f}"}
+    milliseconds = 1e3 * median_seconds([head], 1)[0] / TIMED_GROUP
+    return {
+        "ms a picture": f"{milliseconds:.1f}",
+        "MB": f"{peak_bytes(head) / 1e6:.0f}",
+        "Weights": f"{sum(each.numel() for each in network.steps.parameters()) / 1e6:.2f} M",
+    }
 
 
 def main(options):

@@ -114,7 +114,9 @@ def test_doubt_is_the_expected_loss_of_overlap():
     mask = np.zeros((100, 100), np.float32)
     assert doubt(mask) == 0
     mask[:10], mask[10:20] = 0.8, 0.2
-    assert doubt(mask) == pytest.approx(1 - (800 + 20) / (1000 + 200 + 20))
+    assert doubt(mask) == pytest.approx(
+        1 - (2000 / 3 + 20) / (1000 + 1000 / 3 + 20)
+    )  # odds of 4 become 2
     assert doubt((mask * 255).round().astype(np.uint8)) == pytest.approx(doubt(mask))
 
 

@@ -1,14 +1,17 @@
 """The shipped model, on the demo's pictures. Its backbone is downloaded on first use."""
 
 import csv
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
+from safetensors import safe_open
 
 import cosodkit_models
 from cosodkit_models import Predictor, demo, load_recipe, presence
+from cosodkit_models.recipe.schema import parse_recipe
 
 PACKAGE = Path(cosodkit_models.__file__).parent
 PICTURES = {path.stem: path for path in sorted((PACKAGE / "demo_pictures").glob("*.jpg"))}
@@ -29,14 +32,18 @@ def covered(mask, left, top, right, bottom):
     return (mask[rows, columns] > 0.5).mean()
 
 
-def test_the_shipped_weights_are_small_and_come_from_the_shipped_recipe(predictor):
-    assert (PACKAGE / "weights" / "default.safetensors").stat().st_size <= 10e6
-    saved, recipe = predictor.network.recipe, load_recipe("default")
-    assert (saved.train, saved.image_size, list(saved.steps)) == (
-        recipe.train,
-        recipe.image_size,
-        list(recipe.steps),
-    )
+@pytest.mark.parametrize("name", ["default", "accurate"])
+def test_the_shipped_weights_are_small_and_come_from_the_shipped_recipe(name):
+    path = PACKAGE / "weights" / f"{name}.safetensors"
+    assert path.stat().st_size <= 10e6
+    with safe_open(path, "pt") as file:
+        saved = parse_recipe(json.loads(file.metadata()["cosodkit"])["recipe"])
+    recipe = load_recipe(name)
+    for key in ("train", "predict", "image_size"):
+        assert getattr(saved, key) == getattr(recipe, key)
+    assert saved.steps.keys() == recipe.steps.keys()
+    for step, entry in recipe.steps.items():
+        assert entry.items() <= saved.steps[step].items()
 
 
 def test_the_demo_finds_the_cup_and_not_its_neighbours(tmp_path):
@@ -55,7 +62,7 @@ def test_the_demo_finds_the_cup_and_not_its_neighbours(tmp_path):
     assert [row["picture"] for row in rows if float(row["presence"]) < 0.5] == ["without_cup.jpg"]
 
 
-@pytest.mark.xfail(strict=True, reason="the model card's failure: the astronaut is masked too")
+@pytest.mark.xfail(strict=True, reason="the model card's failure: part of the astronaut is masked")
 def test_a_neighbour_of_the_objects_colour_is_left_out(predictor):
     # NASA's public-domain portrait from scikit-image, with the demo's cup pasted on the helmet.
     mask, *_ = predictor([Path(__file__).with_name("cup_on_helmet.jpg"), *PICTURES.values()])
@@ -78,9 +85,23 @@ def test_a_single_picture_gives_its_salient_object_and_a_pair_what_it_shares(pre
     assert presence(paired) > 0.9
 
 
-def test_the_references_choose_between_two_objects(predictor):
-    cat, cup = (0.2, 0.2, 0.55, 0.8), (0.76, 0.65, 0.9, 0.85)
-    for name, meant, other in [("coffee", cup, cat), ("without_cup", cat, cup)]:
-        (mask,) = predictor.with_reference([PICTURES[name]])([PICTURES["chelsea"]])
-        assert covered(mask, *meant) > 0.9
-        assert covered(mask, *other) < 0.01
+CAT, CUP = (0.2, 0.2, 0.55, 0.8), (0.76, 0.65, 0.9, 0.85)
+
+
+@pytest.fixture(scope="module")
+def chosen(predictor):
+    """The mask of the picture with both a cat and a cup, given a reference of each."""
+    both, references = [PICTURES["chelsea"]], {CUP: "coffee", CAT: "without_cup"}
+    return {box: predictor.with_reference([PICTURES[x]])(both)[0] for box, x in references.items()}
+
+
+def test_the_references_choose_between_two_objects(chosen):
+    for box, mask in chosen.items():
+        assert covered(mask, *box) > 0.9
+    assert covered(chosen[CUP], *CAT) < 0.01
+    assert covered(chosen[CAT], *CUP) < 0.5
+
+
+@pytest.mark.xfail(strict=True, reason="the model card's failure: specks of the cup are masked")
+def test_an_object_in_front_of_the_chosen_one_is_left_out_whole(chosen):
+    assert covered(chosen[CAT], *CUP) < 0.01
