@@ -12,6 +12,8 @@ from cosodkit.resize import resize_features
 class ChannelGate(nn.Module):
     """Multiply each image's channels by its group's consensus vector: TopicNet's ``z = x * e``."""
 
+    only_reads_group_vectors = True
+
     def forward(
         self, features: Tensor, consensus: Tensor, group_sizes: GroupSizes = None
     ) -> Tensor:

@@ -35,6 +35,8 @@ class ModulatedFPN(nn.Module):
     neither widths nor layers. Without ``embedding_channels`` and attention it is a plain FPN.
     """
 
+    only_reads_group_vectors = True
+
     def __init__(
         self, channels: Sequence[int], embedding_channels: int | None = None, width: int = 64
     ) -> None:

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
+from cosodkit.groups import repeat_for_images
 from cosodkit.precision import widen
 from cosodkit_models.devices import autocast
 from cosodkit_models.model.backbone import Backbone
@@ -53,19 +55,35 @@ class Inference:
     def together(
         self, results: Results, group_sizes: Sequence[int], amend: Amend | None = None
     ) -> Results:
-        """Run the steps that look across groups. ``results`` is used up."""
+        """Run the steps that look across groups. ``results`` is used up.
+
+        Where a later step reads a vector for each group, each picture gets a copy of its group's.
+        """
         stage = self.stages.together
         kept = (stage.kept - set(LEVEL_NAMES)) | (stage.kept & results.keys()) | {"image"}
-        return self._run(stage._replace(kept=kept), results, group_sizes, amend)
+        shared = self._run(stage._replace(kept=kept), results, group_sizes, amend)
+
+        def for_each_picture(value: Tensor) -> Tensor:
+            by_group = value.ndim == 2 and len(value) == len(group_sizes)
+            return repeat_for_images(value, group_sizes).flatten(1) if by_group else value
+
+        readers = [step for step in self.stages.after.steps if step.signature.takes_groups]
+        for name in read_by(readers) & shared.keys():
+            shared[name] = tree_map_only(Tensor, for_each_picture, shared[name])
+        return shared
 
     def after(self, results: Results, pictures: int) -> Tensor:
         """Return the output. These steps hold the largest maps."""
         return in_chunks(
-            lambda part: fetch(self.output, self._run(self.stages.after, dict(part))),
+            self._decode,
             results,
             pictures,
             self._at_once(results["image"]),
         )
+
+    def _decode(self, results: Results) -> Tensor:
+        singles = [1] * len(results["image"])
+        return fetch(self.output, self._run(self.stages.after, dict(results), singles))
 
     def _at_once(self, images: Tensor) -> int:
         if not images.is_cpu:

@@ -27,6 +27,8 @@ class BlockSignature:
         _, *inputs = forward.parameters.values()
         self.options = {option.name: option for option in options if option.kind in _NAMED}
         self.takes_groups = any(each.name == "group_sizes" for each in inputs)
+        # A subclass does not inherit the claim, since its own forward may do more.
+        self.mixes_pictures = self.takes_groups and not vars(block).get("only_reads_group_vectors")
         self._inputs = [p for p in inputs if p.kind in _POSITIONAL and p.name != "group_sizes"]
         self.input_names = [each.name for each in self._inputs]
         self._takes_any_number = any(each.kind == Parameter.VAR_POSITIONAL for each in inputs)

@@ -26,7 +26,7 @@ class Stages(NamedTuple):
 def split_inference(graph: Graph) -> Stages:
     """Sort the steps that the output needs into the three stages."""
     steps = graph.inference_steps
-    across = [Reference(step.name) for step in steps if step.signature.takes_groups]
+    across = [Reference(step.name) for step in steps if step.signature.mixes_pictures]
     early = needed_by(across, {step.name: step for step in steps})
     shared: set[str] = set()
     for step in steps:

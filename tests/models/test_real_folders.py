@@ -335,9 +335,10 @@ def test_chunks_keep_the_layout_that_a_users_block_may_take_a_view_of(layout):
     assert in_chunks(torch.neg, maps, 7, 4).stride() == maps.stride()
 
 
-def test_a_large_group_does_not_hold_the_fine_levels_that_only_the_decoder_reads(monkeypatch):
+@pytest.mark.parametrize("recipe", ["topicnet", "deepacg"])
+def test_a_large_group_does_not_hold_the_levels_that_only_the_decoder_reads(recipe, monkeypatch):
     stages, images = (
-        create_model("topicnet", overrides=TINY).eval().inference(),
+        create_model(recipe, overrides=TINY).eval().inference(),
         torch.rand(3, 3, 9, 9),
     )
     held = stages.before(images)
