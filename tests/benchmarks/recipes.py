@@ -10,7 +10,7 @@ from cosodkit_models.training.optimization import create_optimizer
 from tests.benchmarks.measure import DEVICE, ON_GPU, median_seconds, peak_bytes
 from tests.benchmarks.photos import load_photos
 
-SIZES = (2, 64) if ON_GPU else (2, 12)
+SIZES = (2, 64) if ON_GPU else (2, 8)
 
 
 def training_step(network, sizes):
