@@ -27,7 +27,7 @@ def test_attention_is_counted_for_the_group():
     model = create_model("deepacg_nla", overrides=TINY | {"steps.mask.inputs": ["matched"]})
     tokens, channels, width = 4, 96, 48
     for size in (2, 5):
-        attention = 2 * tokens * (size - 1) * tokens * width
+        attention = 2 * tokens * size * tokens * width  # its own image is scored, then barred
         projections = 4 * tokens * channels * width
         assert count_flops(model, size)[1] == 2 * (attention + projections + tokens * channels)
 
