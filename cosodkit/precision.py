@@ -21,7 +21,7 @@ def narrow(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
     """Return a context in which autocast does not narrow products on ``device``."""
-    # The compiler of torch 2.11 cannot trace the second test.
+    # The compiler of torch 2.11 cannot trace is_autocast_available.
     available = torch.compiler.is_compiling() or torch.amp.is_autocast_available(device.type)
     if available and torch.is_autocast_enabled(device.type):
         return torch.autocast(device.type, enabled=False)

@@ -54,10 +54,14 @@ def read_reduced(source: PictureSource, size: tuple[int, int]) -> tuple[Tensor, 
 
 def read_thumbnail(path: Path, side: int) -> Image.Image:
     """Return a picture in its own proportions, with ``side`` pixels along its longer side."""
-    width, height = upright_size(path)
-    scale = side / max(width, height)
-    pixels, _ = read_reduced(path, (max(round(height * scale), 1), max(round(width * scale), 1)))
+    pixels, _ = read_reduced(path, thumbnail_size(upright_size(path), side)[::-1])
     return Image.fromarray(pixels.permute(1, 2, 0).numpy())
+
+
+def thumbnail_size(size: tuple[int, int], side: int) -> tuple[int, int]:
+    """Scale a (width, height) so that the longer is ``side``."""
+    scale = side / max(size)
+    return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
 
 def to_tensor(picture: Image.Image, size: tuple[int, int]) -> Tensor:

@@ -36,7 +36,7 @@ class Inference:
 
     def __call__(self, images: Tensor, group_sizes: Sequence[int]) -> Tensor:
         """RGB images (N, 3, H, W) in [0, 1] -> the recipe's output, at its own size."""
-        return self.after(self.together(self.before(images), group_sizes), len(images))
+        return self.after(self.together(self.before(images), group_sizes))
 
     def before(self, images: Tensor, recompute: bool = True) -> Results:
         """Return all that can be known of each picture without its group, and is needed later.
@@ -72,14 +72,10 @@ class Inference:
             shared[name] = tree_map_only(Tensor, for_each_picture, shared[name])
         return shared
 
-    def after(self, results: Results, pictures: int) -> Tensor:
+    def after(self, results: Results) -> Tensor:
         """Return the output. These steps hold the largest maps."""
-        return in_chunks(
-            self._decode,
-            results,
-            pictures,
-            self._at_once(results["image"]),
-        )
+        images = results["image"]
+        return in_chunks(self._decode, results, len(images), self._at_once(images))
 
     def _decode(self, results: Results) -> Tensor:
         singles = [1] * len(results["image"])

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from cosodkit_models.outputs.pictures import to_grey
+
 _SUREST_SHARE = 0.002
 _SMALL_OBJECT = 0.002
 _ROOTS = np.sqrt(np.arange(256))
@@ -29,8 +31,8 @@ def doubt(mask: NDArray[Any]) -> float:
     Each level, in 8 bits, is taken for a chance once its logit is halved: a network is surer than
     it should be. A small object's area is added to both sides, so a surely blank mask has no doubt.
     """
-    levels = mask if mask.dtype == np.uint8 else (mask * 255).round().astype(np.uint8)
-    counts = np.array(Image.fromarray(levels.reshape(1, -1)).histogram())
+    grey = Image.fromarray(mask) if mask.dtype == np.uint8 else to_grey(mask)
+    counts = np.array(grey.histogram())
     missed, found = (counts * _CHANCES).reshape(2, -1).sum(1)
     small = _SMALL_OBJECT * mask.size
     return float(1 - (found + small) / (counts[128:].sum() + missed + small))

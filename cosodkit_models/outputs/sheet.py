@@ -4,6 +4,7 @@ import math
 
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
+from cosodkit_models.data.reading import thumbnail_size
 from cosodkit_models.files import printable
 
 _SIDE, _MARGIN, _CAPTION = 256, 6, 18
@@ -19,8 +20,7 @@ def tile_side(count: int) -> int:
 
 def overlay_tile(picture: Image.Image, grey: Image.Image, caption: str, side: int) -> Image.Image:
     """Return a captioned thumbnail in which the object is outlined and the rest is dimmed."""
-    scale = side / max(picture.size)
-    size = max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)
+    size = thumbnail_size(picture.size, side)
     small = picture.resize(size, reducing_gap=3)
     alpha = grey.resize(size, Image.Resampling.BILINEAR, reducing_gap=3)
     dimmed = ImageOps.grayscale(small).point(lambda level: level * 0.45).convert("RGB")

@@ -57,8 +57,8 @@ class References:
         shared = self.inference.together(joined, [size] * groups, self._amend)
         judged = slice(self.count, None, size)
         if has_rows(shared, size * groups):
-            return self.inference.after(take_rows(shared, judged), groups)
-        return self.inference.after(shared, size * groups)[judged]
+            return self.inference.after(take_rows(shared, judged))
+        return self.inference.after(shared)[judged]
 
     def _amend(self, name: str, value: Any) -> Any:
         if name not in self.inference.stages.estimates:

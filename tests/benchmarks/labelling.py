@@ -3,15 +3,10 @@
 Run ``python -m tests.benchmarks.labelling MODEL SET...``; each set is a data folder.
 """
 
-import argparse
-import json
-from pathlib import Path
-
 import numpy as np
 
-from cosodkit_models import GroupDataset, Predictor, doubt
-from cosodkit_models.outputs.pictures import to_grey
-from tests.benchmarks.reach import read_groups
+from cosodkit_models import doubt
+from tests.benchmarks.reach import print_for_each_set
 
 REFERENCES = 5
 
@@ -24,12 +19,12 @@ def overlap(mask, truth):
 def figures(predictor, groups):
     """References are drawn at random from each group, and both ways are scored on the rest."""
     random, ranked, plain, referred = np.random.default_rng(0), [], [], []
-    for group in groups:
+    for group in groups.values():
         group = [group[at] for at in random.permutation(len(group))]
         pictures, truths = zip(*group, strict=True)
         masks = predictor(pictures)
         scores = list(map(overlap, masks, truths))
-        ranked += zip((doubt(np.asarray(to_grey(mask))) for mask in masks), scores, strict=True)
+        ranked += zip(map(doubt, masks), scores, strict=True)
         if len(group) > REFERENCES:
             masks = predictor.with_reference(group[:REFERENCES])(pictures[REFERENCES:])
             referred += map(overlap, masks, truths[REFERENCES:])
@@ -44,10 +39,4 @@ def figures(predictor, groups):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("sets", nargs="+", type=Path)
-    options = parser.parse_args()
-    for folder in options.sets:
-        found = figures(Predictor(options.model), read_groups(GroupDataset(folder)).values())
-        print(folder.name, json.dumps(found), flush=True)
+    print_for_each_set(figures, __doc__)

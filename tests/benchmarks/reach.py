@@ -61,11 +61,17 @@ def reach(predictor, groups):
     }
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+def print_for_each_set(figures, description):
+    """Print ``figures(predictor, groups)`` for the command line's model and sets."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("model")
     parser.add_argument("sets", nargs="+", type=Path)
     options = parser.parse_args()
+    predictor = Predictor(options.model)
     for folder in options.sets:
-        figures = reach(Predictor(options.model), read_groups(GroupDataset(folder)))
-        print(folder.name, json.dumps(figures), flush=True)
+        found = figures(predictor, read_groups(GroupDataset(folder)))
+        print(folder.name, json.dumps(found), flush=True)
+
+
+if __name__ == "__main__":
+    print_for_each_set(reach, __doc__)
