@@ -17,6 +17,7 @@ from torch import Tensor
 PictureSource: TypeAlias = str | Path | Image.Image | NDArray[Any] | Tensor
 
 MOST_PIXELS = 250_000_000
+JPEG_FORMATS = ("JPEG", "MPO")
 _SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -43,6 +44,9 @@ def upright(source: PictureSource) -> Image.Image:
         with opened(source) as image:
             image.load()
             turned = turn(image, orientation(image))
+            # Other readers load again at each use, and fail once their metadata is dropped.
+            if turned is image and image.format not in JPEG_FORMATS:
+                turned = image.copy()
             turned.format = image.format
             return turned
     if isinstance(source, Image.Image):

@@ -8,6 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from cosodkit_models.data.decoding import (
+    JPEG_FORMATS,
     PictureSource,
     eight_bit,
     opened,
@@ -41,7 +42,7 @@ def read_reduced(source: PictureSource, size: tuple[int, int]) -> tuple[Tensor, 
         with opened(source) as image:
             (width, height), stored = turned_size(image), image.size
             draft = (
-                image.draft(None, (2 * max(size),) * 2) if image.format in ("JPEG", "MPO") else None
+                image.draft(None, (2 * max(size),) * 2) if image.format in JPEG_FORMATS else None
             )
             if draft and image.size != stored:
                 # The box leaves out the padding of the last, partial blocks.
