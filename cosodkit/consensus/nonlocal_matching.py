@@ -47,10 +47,10 @@ def _attend_to_others(query: Tensor, key: Tensor, value: Tensor) -> Iterator[Ten
     """Yield a group's results, a few images at a time. Barring one spares gathering the rest."""
     images, positions, _ = query.shape
     keys, values = key.flatten(0, 1).T, value.flatten(0, 1)
-    barred = query.new_full((images,), -torch.inf if images > 1 else 0.0).diag()
     count = problems_per_chunk(images * positions**2, query.device)
-    for queries, bars in zip(query.split(count), barred.split(count), strict=True):
+    for start, queries in zip(range(0, images, count), query.split(count), strict=True):
         scores = matmul(queries.flatten(0, 1), keys)
-        scores = scores.view(len(bars), positions, images, positions) + bars[:, None, :, None]
-        weights = scores.view(-1, images * positions).softmax(1).to(values.dtype)
-        yield matmul(weights, values).unflatten(0, queries.shape[:2])
+        if images > 1:  # autograd need not know: a weight of 0 passes no gradient
+            blocks = scores.detach().view(-1, positions, images, positions)
+            blocks.diagonal(start, 0, 2).fill_(-torch.inf)
+        yield matmul(scores.softmax(1).to(values.dtype), values).unflatten(0, queries.shape[:2])
