@@ -1,5 +1,8 @@
 """The ``cosodkit`` command."""
 
+import atexit
+import gc
+import os
 import sys
 
 import typer
@@ -18,8 +21,16 @@ for commands in (predicting, labelling, training, scoring, importing, catalog):
     app.add_typer(commands.app)
 
 
+@app.callback()
+def _before_torch_loads(context: typer.Context) -> None:
+    # Training on a CPU frees and refills maps of gigabytes, and so waits on page faults.
+    if context.invoked_subcommand == "train":
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
 def main() -> None:
     """Run a command, and report bad input as a message rather than a traceback."""
+    atexit.register(gc.freeze)  # or Python spends most of a second collecting torch and timm
     try:
         app(prog_name="cosodkit")
     except (ValueError, OSError, FloatingPointError) as error:
