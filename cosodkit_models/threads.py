@@ -18,9 +18,13 @@ _Result = TypeVar("_Result")
 def map_ahead(
     function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int
 ) -> Iterator[_Result]:
-    """Yield ``map(function, items)``, with at most ``threads`` results made before their turn."""
+    """Yield ``map(function, items)``, with at most ``threads`` results made before their turn.
+
+    The threads divide torch's cores between them.
+    """
     pending: deque[Future[_Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    cores = torch.get_num_threads()
+    with ThreadPoolExecutor(threads, initializer=_take_share, initargs=(cores, threads)) as pool:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > threads:
@@ -43,3 +47,11 @@ def reading_threads() -> int:
 def finishing_threads() -> int:
     """Return how many pictures may be brought to their full size at once."""
     return min(torch.get_num_threads(), _MOST_FINISHING_THREADS)
+
+
+def _take_share(cores: int, threads: int) -> None:
+    torch.get_num_threads()  # a thread's first use of torch would overwrite its count
+    torch.set_num_threads(max(cores // threads, 1))
+    # That call also sets the count of all later threads, which another thread can put back.
+    with ThreadPoolExecutor(1) as other:
+        other.submit(torch.set_num_threads, cores)

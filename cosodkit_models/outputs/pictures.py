@@ -43,8 +43,10 @@ def write_png(image: Image.Image, path: Path, stamp: str = "") -> None:
     info = PngInfo()
     info.add_text(*_MAKER)
     info.add_text(_STAMP_KEY, f"{_checksum(image)} {stamp}")
+    # A mask is runs of one level, which this strategy packs smaller in the same time.
+    strategy = zlib.Z_RLE if image.mode == "L" else zlib.Z_DEFAULT_STRATEGY
     with replacing(path) as scratch:
-        image.save(scratch, "PNG", compress_level=1, pnginfo=info)
+        image.save(scratch, "PNG", compress_level=1, compress_type=strategy, pnginfo=info)
 
 
 def read_stamp(path: Path) -> str | None:

@@ -1,8 +1,7 @@
 """The files that ``predict`` writes for a folder of pictures."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,25 +65,24 @@ class Writer:
         """Whether the mask that this stamp stands for is there already."""
         return self._found.get(self.mask_path(picture)) == stamp
 
-    def write(
-        self, path: Path, stamp: str, finish: Callable[[Callable[[], Image.Image]], Mask] | None
-    ) -> Summary:
-        """Write what a picture lacks. ``finish`` makes its mask, unless that is there already."""
-        picture, (mask, *cutouts) = cache(partial(read_picture, path)), self._files(path)
-        grey = cache(lambda: to_grey(finish(picture)) if finish else upright(mask))
-        if finish:
-            write_png(grey(), mask, stamp)
-        for cutout in cutouts:
-            if finish or self._found.get(cutout) != stamp:
-                write_png(cut_out(picture(), grey()), cutout, stamp)
-        if not (self.sheet or self.table):
+    @property
+    def shows_pictures(self) -> bool:
+        """Whether any output needs the pictures' own pixels."""
+        return bool(self.cutouts or self.sheet)
+
+    def write(self, path: Path, stamp: str, mask: Mask, picture: Image.Image | None) -> Summary:
+        """Write a picture's files. Its pixels are needed only if this :attr:`shows_pictures`."""
+        grey = to_grey(mask)
+        write_png(grey, self.mask_path(path), stamp)
+        return self._derive(path, stamp, grey, picture, self._files(path)[1:])
+
+    def complete(self, path: Path, stamp: str) -> Summary:
+        """Write what is lacking for a picture whose mask is there already."""
+        missing = [file for file in self._files(path) if self._found.get(file) != stamp]
+        if not (missing or self.sheet or self.table):
             return Summary(path, None, None)
-        name, levels = path.relative_to(self.images).as_posix(), np.asarray(grey())
-        sureness, tile = presence(levels), None
-        if self.sheet:
-            side = tile_side(len(self.pictures))
-            tile = overlay_tile(picture(), grey(), f"{sureness:.0%}  {name}", side)
-        return Summary(path, (name, sureness, area(levels)), tile)
+        picture = read_picture(path) if missing or self.sheet else None
+        return self._derive(path, stamp, upright(self.mask_path(path)), picture, missing)
 
     def discard(self, picture: Path) -> None:
         """Delete what was made from an earlier version of a picture that now cannot be read."""
@@ -98,6 +96,27 @@ class Writer:
             write_png(contact_sheet([each.tile for each in ordered if each.tile]), self.sheet)
         if self.table:
             write_table(_COLUMNS, [each.row for each in ordered if each.row], self.table)
+
+    def _derive(
+        self,
+        path: Path,
+        stamp: str,
+        grey: Image.Image,
+        picture: Image.Image | None,
+        cutouts: Sequence[Path],
+    ) -> Summary:
+        for cutout in cutouts:
+            assert picture
+            write_png(cut_out(picture, grey), cutout, stamp)
+        if not (self.sheet or self.table):
+            return Summary(path, None, None)
+        name, levels = path.relative_to(self.images).as_posix(), np.asarray(grey)
+        sureness, tile = presence(levels), None
+        if self.sheet:
+            assert picture
+            side = tile_side(len(self.pictures))
+            tile = overlay_tile(picture, grey, f"{sureness:.0%}  {name}", side)
+        return Summary(path, (name, sureness, area(levels)), tile)
 
     def _files(self, picture: Path) -> list[Path]:
         folders = [self.out, self.cutouts] if self.cutouts else [self.out]

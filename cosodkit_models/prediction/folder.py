@@ -11,8 +11,10 @@ import torch
 from cosodkit_models.data.decoding import PictureSource, UnreadableError
 from cosodkit_models.data.examples import ExampleFiles, example_folders, find_examples
 from cosodkit_models.data.folders import find_groups
+from cosodkit_models.data.reading import read_picture
 from cosodkit_models.model.network import Network
 from cosodkit_models.outputs.writer import Summary, Writer
+from cosodkit_models.prediction.finishing import Estimate, finish
 from cosodkit_models.prediction.predictor import Predictor
 from cosodkit_models.prediction.resuming import model_digest, stamp_pictures
 from cosodkit_models.prediction.subgroups import Skip
@@ -127,10 +129,15 @@ def _jobs(
     if kept:
         tell(f"Keeping {len(kept)} masks that an earlier run made.")
     for path in sorted(kept):
-        yield partial(writer.write, path, stamps[path], None)
+        yield partial(writer.complete, path, stamps[path])
     for estimate in predictor.estimates(groups, alone, skip, lambda path: path not in kept):
-        path = cast(Path, estimate.source)
-        yield partial(writer.write, path, stamps[path], partial(predictor.finish, estimate))
+        yield partial(_write, estimate, stamps[cast(Path, estimate.source)], writer)
+
+
+def _write(estimate: Estimate, stamp: str, writer: Writer) -> Summary:
+    path = cast(Path, estimate.source)
+    picture = read_picture(path) if writer.shows_pictures else None
+    return writer.write(path, stamp, finish(estimate, picture), picture)
 
 
 def demo(

@@ -1,41 +1,24 @@
 """Masks for a group of pictures."""
 
 import copy
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from cosodkit.resize import resize_pixels
 from cosodkit_models.data.decoding import PictureSource, check_several
 from cosodkit_models.data.examples import ReferenceSource, read_examples
-from cosodkit_models.data.reading import read_picture
 from cosodkit_models.devices import choose_device, native_precision
 from cosodkit_models.model.checkpoint import load_checkpoint
 from cosodkit_models.model.network import Network
 from cosodkit_models.outputs.pictures import Mask
+from cosodkit_models.prediction.finishing import Estimate, finish
 from cosodkit_models.prediction.references import References
-from cosodkit_models.prediction.snapping import snap_to_edges
 from cosodkit_models.prediction.subgroups import Skip, subgroups
 from cosodkit_models.threads import finishing_threads, map_ahead, one_ahead
-
-_LEAST_ENLARGEMENT_TO_SNAP = 4  # in area. Below it, the network's own edges are the better
-
-
-class Estimate(NamedTuple):
-    """The network's answer for one picture, before it is brought to the picture's own size."""
-
-    place: int
-    """The picture's index in its group."""
-    source: PictureSource
-    size: tuple[int, int]
-    seen: Tensor
-    logits: Tensor
 
 
 class Predictor:
@@ -91,7 +74,7 @@ class Predictor:
         """Yield each picture's index and mask as soon as it is ready, in no fixed order."""
         check_several(pictures, "pictures")
         return map_ahead(
-            lambda estimate: (estimate.place, self.finish(estimate)),
+            lambda estimate: (estimate.place, finish(estimate)),
             self.estimates([list(pictures)], alone),
             finishing_threads(),
         )
@@ -103,7 +86,7 @@ class Predictor:
         skip: Skip | None = None,
         wanted: Callable[[PictureSource], bool] = lambda _: True,
     ) -> Iterator[Estimate]:
-        """Run the network for the ``wanted`` pictures of each group, while the next is read.
+        """Run the network for the ``wanted`` pictures of each group.
 
         A picture that cannot be read is an error, unless there is a function to ``skip`` it with.
         """
@@ -116,26 +99,14 @@ class Predictor:
             for members in subgroups(group, size, self.max_group, apart, skip, wanted)
             if any(wanted(group[place]) for member in members for place in member.places)
         )
-        for group, members in one_ahead(parts):
+        snaps = self.network.recipe.predict.snap_edges
+        # A CPU's network keeps every core busy, and all its threads wait for one that is disturbed.
+        for group, members in parts if self.device.type == "cpu" else one_ahead(parts):
             all_logits = self._logits([member.seen for member in members], alone)
             for member, logits in zip(members, all_logits, strict=True):
                 for place, full_size in zip(member.places, member.sizes, strict=True):
                     if wanted(group[place]):
-                        yield Estimate(place, group[place], full_size, member.seen, logits)
-
-    @torch.inference_mode()
-    def finish(self, estimate: Estimate, read: Callable[[], Image.Image] | None = None) -> Mask:
-        """Return the mask at its picture's own size. ``read`` gives that picture, if need be."""
-        enlarged = math.prod(estimate.size) >= _LEAST_ENLARGEMENT_TO_SNAP * estimate.logits.numel()
-        if self.network.recipe.predict.snap_edges and enlarged:
-            pixels = torch.from_numpy(np.array(read() if read else read_picture(estimate.source)))
-            device = estimate.logits.device  # in this thread, a bare "cuda" may be another card
-            seen, pixels = estimate.seen.to(device), pixels.to(device).permute(2, 0, 1)
-            logits = snap_to_edges(estimate.logits, seen, pixels)
-            return logits.sigmoid_().cpu().numpy()
-        return (
-            resize_pixels(estimate.logits[None, None], estimate.size)[0, 0].sigmoid().cpu().numpy()
-        )
+                        yield Estimate(place, group[place], full_size, member.seen, logits, snaps)
 
     @torch.inference_mode()
     def _logits(self, seen: Sequence[Tensor], alone: bool) -> Tensor:
@@ -148,7 +119,7 @@ class Predictor:
             logits = self.inference(images, [1] * len(seen) if alone else [len(seen)])
         if logits.isnan().any():
             raise FloatingPointError("The network gave NaN. Its weights are probably damaged.")
-        return resize_pixels(logits.float(), images.shape[2:])[:, 0]
+        return resize_pixels(logits.float(), images.shape[2:])[:, 0].cpu()
 
     def _read_references(self, source: ReferenceSource | None) -> References | None:
         if source is None:

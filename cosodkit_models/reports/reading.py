@@ -1,7 +1,6 @@
 """From pairs of files to their scores."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from torch import Tensor
 from cosodkit.metrics import MaskScores, score_masks
 from cosodkit_models.data.folders import Groups, pair_files
 from cosodkit_models.data.masks import read_mask, read_prediction
+from cosodkit_models.threads import map_ahead
 
 _MOST_FILES_A_TASK = 48
 
@@ -42,13 +42,8 @@ def score_pairs(pairs: Sequence[Pair], protocol: str) -> Iterator[MaskScores]:
 
     threads = torch.get_num_threads()
     count = min(len(pairs) // threads + 1, _MOST_FILES_A_TASK)
-    try:
-        # Each worker has a core, so torch must not start a team of threads within each.
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
-            for scores in pool.map(score, range(0, len(pairs), count)):
-                yield from scores
-    finally:
-        torch.set_num_threads(threads)
+    for scores in map_ahead(score, range(0, len(pairs), count), threads):
+        yield from scores
 
 
 def _read(pair: Pair, protocol: str) -> tuple[Tensor, Tensor]:

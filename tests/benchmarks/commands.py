@@ -9,11 +9,12 @@ from pathlib import Path
 
 import torch
 
-from cosodkit_models import Predictor
+from cosodkit_models import Predictor, predict
 from tests.benchmarks.measure import DEVICE, ON_GPU, median_seconds
 from tests.benchmarks.photos import load_photos, make_data
 
 SIZES = (1, 4), (8, 25)
+PHOTO_SIZES = (500, 375), (1024, 768), (1920, 1080), (4000, 3000)
 MOST_HELP_SECONDS, MOST_IMPORT_SECONDS, MOST_OVER_NETWORK = 0.5, 0.1, 1.15
 IMPORT = (
     "import time, torch; t = time.perf_counter(); import cosodkit; print(time.perf_counter() - t)"
@@ -51,15 +52,28 @@ def lines(count):
     ]
 
 
-@torch.inference_mode()
-def bare_network(count, sheet):
-    """Return the seconds that the default model takes for each picture of a group in memory."""
-    predictor = Predictor(device=DEVICE)
+def over_network(size, sheet):
+    """Time ``predict`` in turn with the default model alone, on groups that are in memory."""
+    predictor, count = Predictor(device=DEVICE), SIZES[1][1]
     images = load_photos(sheet.photos, count, predictor.network.recipe.image_size).to(DEVICE)
-    return median_seconds([lambda: predictor.inference(images, [count])], 0)[0] / count
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = make_data(sheet.photos, Path(scratch), 2, count, size) / "images"
+        calls = [
+            lambda: predict(folder, tempfile.mkdtemp(dir=scratch), predictor.network),
+            torch.inference_mode()(
+                lambda: [predictor.inference(images, [count]) for _ in range(2)]
+            ),
+        ]
+        whole, bare = median_seconds(calls, sheet.seconds, least=5)
+    name = "{} x {}".format(*size)
+    sheet.row(
+        name, *(f"{1e3 * each / count / 2:.1f}" for each in (whole, bare)), f"{whole / bare:.2f}"
+    )
+    if not ON_GPU:
+        sheet.at_most(f"predict over the bare network, {name}", whole / bare, MOST_OVER_NETWORK)
 
 
-def run(sheet):
+def whole_commands(sheet):
     counts, results = [groups * count for groups, count in SIZES], {}
     for (groups, count), total in zip(SIZES, counts, strict=True):
         with tempfile.TemporaryDirectory() as scratch:
@@ -78,12 +92,16 @@ def run(sheet):
         cells = [f"{taken:.2f} s, {peak / 1e9:.2f} GB" for taken, peak in found]
         sheet.row(f"`{name}`", *cells, *[""] * (len(counts) - len(cells)))
 
-    (few, _), (many, _) = results["predict"]
-    each, bare = (many - few) / (counts[1] - counts[0]), bare_network(SIZES[1][1], sheet)
     added = min(float(subprocess.check_output([sys.executable, "-c", IMPORT])) for _ in range(2))
-    print(f"\nEach further picture: {1e3 * each:.1f} ms; in the bare network: {1e3 * bare:.1f} ms.")
-    print(f"import cosodkit adds {added:.3f} s to torch.")
+    print(f"\nimport cosodkit adds {added:.3f} s to torch.")
     sheet.at_most("--help, seconds", results["--help"][0][0], MOST_HELP_SECONDS)
     sheet.at_most("import cosodkit, seconds", added, MOST_IMPORT_SECONDS)
-    if not ON_GPU:
-        sheet.at_most("predict over the bare network", each / bare, MOST_OVER_NETWORK)
+
+
+def run(sheet):
+    if sheet.wants("whole commands"):
+        whole_commands(sheet)
+    if sheet.wants("predict over the network"):
+        sheet.table("Pictures", "`predict`, ms each", "Bare network, ms each", "Ratio")
+        for size in PHOTO_SIZES:
+            over_network(size, sheet)

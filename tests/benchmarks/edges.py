@@ -12,6 +12,7 @@ from PIL import Image, ImageFilter
 
 from cosodkit.resize import resize_pixels
 from cosodkit_models import GroupDataset, Predictor
+from cosodkit_models.prediction.finishing import finish
 from tests.benchmarks.reach import read_groups
 
 TILE = (336, 252)
@@ -46,8 +47,8 @@ if __name__ == "__main__":
         pairs = [mosaic(tiles[at::COUNT], SIDE) for at in range(COUNT)]
         for estimate in predictor.estimates([[picture for picture, _ in pairs]]):
             with torch.inference_mode():
-                plain = resize_pixels(estimate.logits[None, None], estimate.size)[0, 0].cpu()
-            both = plain.numpy() > 0, predictor.finish(estimate) > 0.5
+                plain = resize_pixels(estimate.logits[None, None], estimate.size)[0, 0]
+            both = plain.numpy() > 0, finish(estimate) > 0.5
             rows.append([figures(found, pairs[estimate.place][1]) for found in both])
     for name, (jaccard, wrong) in zip(("plain", "snapped"), np.mean(rows, 0), strict=True):
         print(f"{name}: Jaccard {jaccard:.3f}, wrong near edges {wrong:.1%}")

@@ -11,6 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from cosodkit import load_blocks, registry
 from cosodkit_models import Predictor, create_model, predict
+from cosodkit_models.prediction.finishing import finish
 from tests.pictures import TINY
 
 
@@ -53,14 +54,13 @@ def test_a_stopped_run_carries_on_to_the_same_files(redone, tmp_path, monkeypatc
 
     assert redone(**outputs("whole")) == 12
     with monkeypatch.context() as patch:
-        finish = Predictor.finish
 
-        def stopped_at_red(self, estimate, read):
+        def stopped_at_red(estimate, picture):
             if estimate.source.parent.name == "red":
                 raise KeyboardInterrupt
-            return finish(self, estimate, read)
+            return finish(estimate, picture)
 
-        patch.setattr(Predictor, "finish", stopped_at_red)
+        patch.setattr("cosodkit_models.prediction.folder.finish", stopped_at_red)
         with pytest.raises(KeyboardInterrupt):
             redone(out="stopped/out")
     assert redone(**outputs("stopped")) == 5
