@@ -9,6 +9,7 @@ from cosodkit_models.data.decoding import UnreadableError, eight_bit, upright
 from cosodkit_models.data.masks import read_mask, read_prediction
 
 _DARK = 8
+_JPEG_NOISE = 8
 
 
 def read_correction(path: Path, predicted: Path | None) -> NDArray[np.bool_]:
@@ -17,9 +18,13 @@ def read_correction(path: Path, predicted: Path | None) -> NDArray[np.bool_]:
     As a true mask, a copy's faint haze would be taken for a 0/1 mask or for class numbers, and
     all that the eraser spared for the opaque object.
     """
-    pixels = np.asarray(eight_bit(upright(path)).convert("RGBA"))
+    image = upright(path)
+    pixels = np.asarray(eight_bit(image).convert("RGBA"))
     levels, opaque = pixels[..., :3].max(2), pixels[..., 3] > 127
-    if _is_partly_erased(levels, opaque) or (predicted and _is_copy(levels, opaque, predicted)):
+    noise = _JPEG_NOISE if image.format == "JPEG" else 0
+    if _is_partly_erased(levels, opaque) or (
+        predicted and _is_copy(levels, opaque, predicted, noise)
+    ):
         return opaque & (levels > 127)
     return read_mask(path).numpy()
 
@@ -30,12 +35,15 @@ def _is_partly_erased(levels: NDArray[np.uint8], opaque: NDArray[np.bool_]) -> b
     return bool(not opaque.all() and background.mean() > 0.5 and levels[opaque].any())
 
 
-def _is_copy(levels: NDArray[np.uint8], opaque: NDArray[np.bool_], predicted: Path) -> bool:
+def _is_copy(
+    levels: NDArray[np.uint8], opaque: NDArray[np.bool_], predicted: Path, noise: int
+) -> bool:
     """Whether most of the grey pixels are as predicted, or most of the picture if none is grey."""
     height, width = levels.shape
     try:
-        same = opaque & (levels == read_prediction(predicted, (height, width)).numpy())
+        before = read_prediction(predicted, (height, width)).numpy()
     except UnreadableError:  # a correction does not need its prediction
         return False
-    grey = opaque & (levels > 0) & (levels < 255)
+    same = opaque & (abs(levels.astype(np.int16) - before) <= noise)
+    grey = opaque & (levels > noise) & (levels < 255 - noise)
     return bool((same[grey] if grey.any() else same).mean() > 0.5)

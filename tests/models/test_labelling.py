@@ -11,6 +11,7 @@ from pycocotools.coco import COCO
 
 from cosodkit_models import create_model, doubt, export, import_coco, review, save_checkpoint, train
 from cosodkit_models.data.masks import read_mask
+from cosodkit_models.labelling.corrections import read_correction
 from tests.pictures import TINY
 
 
@@ -165,6 +166,23 @@ def test_a_painted_over_copy_of_a_soft_mask_is_read_as_it_looks(haze, paint, rub
         (masks / "a.png").rename(masks / "other.png")
         export(images, masks, out=tmp_path / "hard", corrections=fixed)
         assert np.array_equal(Image.open(tmp_path / "hard/a.png"), truth)
+
+
+@pytest.mark.parametrize("soft_level", [3, 90])
+def test_a_painted_over_copy_may_be_saved_as_jpeg(soft_level, tmp_path):
+    soft = np.zeros((64, 96), np.uint8)
+    soft[35:, 3:], soft[:16, :16] = (
+        soft_level + np.random.default_rng(0).integers(-3, 4, (29, 93)),
+        250,
+    )
+    Image.fromarray(soft).save(tmp_path / "a.png")
+    copy, truth = Image.fromarray(soft).convert("RGB"), np.zeros(soft.shape, bool)
+    copy.paste("black", (0, 0, 16, 16))
+    if soft_level > 8:
+        copy.paste("red", (48, 0, 80, 16))
+        truth[:16, 48:80] = True
+    copy.save(tmp_path / "a.jpg", quality=90, subsampling=0)
+    assert np.array_equal(read_correction(tmp_path / "a.jpg", tmp_path / "a.png"), truth)
 
 
 @pytest.mark.parametrize("kind", ["0/1", "alpha"])
