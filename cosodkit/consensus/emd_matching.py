@@ -3,12 +3,8 @@
 from torch import Tensor
 
 from cosodkit.checks import check_counts, check_positive
-from cosodkit.consensus.matching import (
-    Pairing,
-    Planner,
-    TransportMatching,
-    cosine_cost,
-)
+from cosodkit.consensus.matching import Planner, TransportMatching, cosine_cost
+from cosodkit.consensus.pairing import Pairing
 from cosodkit.ot.linear import sinkhorn_plan
 from cosodkit.ot.stopping import check_tolerance
 from cosodkit.registry import register_module

@@ -4,12 +4,8 @@ import torch
 from torch import Tensor
 
 from cosodkit.checks import check_counts
-from cosodkit.consensus.matching import (
-    Pairing,
-    Planner,
-    TransportMatching,
-    cosine_cost,
-)
+from cosodkit.consensus.matching import Planner, TransportMatching, cosine_cost
+from cosodkit.consensus.pairing import Pairing
 from cosodkit.groups import split_groups
 from cosodkit.ot.geometry import Geometry
 from cosodkit.ot.gromov_solver import GromovSolver

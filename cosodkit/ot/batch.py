@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from cosodkit.checks import check_floating
+from cosodkit.ot.measures import marginal_error
+from cosodkit.ot.weights import check_equal_mass, check_weights, drop_negligible
 from cosodkit.precision import without_autocast
 
 # On a CPU a chunk's kernels should stay in cache; on a GPU only memory limits them.
@@ -54,7 +56,7 @@ def solve_batch(
     weights = {name: given for name, given in (("a", a), ("b", b)) if given is not None}
     for name, points in zip("ab", size, strict=True):
         if name in weights:
-            _check_weights(weights[name], name, points)
+            check_weights(weights[name], name, points)
     tensors = [*matrices.values(), *weights.values()]
     dtype = reduce(torch.promote_types, (tensor.dtype for tensor in tensors), torch.float32)
     device = tensors[0].device
@@ -67,13 +69,13 @@ def solve_batch(
     flat_a, flat_b = (
         torch.full((math.prod(batch), points), 1 / points, dtype=dtype, device=device)
         if given is None
-        else _drop_negligible(flatten(given, 1))
+        else drop_negligible(flatten(given, 1))
         for given, points in zip((a, b), size, strict=True)
     )
     if math.prod(batch) == 0:
         return Transport(*(flat_a.new_zeros(*batch, *own) for own in (size, (), ())))
     if weights and not semi_relaxed:
-        _check_equal_mass(flat_a, flat_b, [given.dtype for given in weights.values()])
+        check_equal_mass(flat_a, flat_b, [given.dtype for given in weights.values()])
 
     flat = [flat_a, flat_b, *(flatten(matrix, 2) for matrix in matrices.values())]
     chunk = problems_per_chunk(math.prod(size), device)
@@ -81,26 +83,6 @@ def solve_batch(
         plan, value = _solve_in_chunks(solve, flat, chunk)
     error = marginal_error(plan, flat_a, None if semi_relaxed else flat_b)
     return Transport(plan.reshape(*batch, *size), value.reshape(batch), error.reshape(batch))
-
-
-def marginal_error(plan: Tensor, a: Tensor, b: Tensor | None) -> Tensor:
-    """Return the L1 error of the row sums, plus that of the column sums if ``b`` binds them."""
-    error = (plan.sum(2) - a).abs().sum(1)
-    return error if b is None else error + (plan.sum(1) - b).abs().sum(1)
-
-
-def transport_cost(plan: Tensor, cost: Tensor) -> Tensor:
-    """Return ``<plan, cost>``. A pair forbidden by an infinite cost carries no mass, and adds 0."""
-    # A CPU gains by trying without the mask; a GPU would stall to learn whether that worked.
-    if cost.is_cpu and (total := _inner_product(plan, cost)).isfinite().all():
-        return total
-    return _inner_product(plan, cost.masked_fill(cost == math.inf, 0.0))
-
-
-def _inner_product(plan: Tensor, cost: Tensor) -> Tensor:
-    # Row by row: no matrix of products is held, and no single sum is long enough to drift.
-    rows, m = plan.shape[0] * plan.shape[1], plan.shape[2]
-    return torch.bmm(plan.reshape(rows, 1, m), cost.reshape(rows, m, 1)).view(len(plan), -1).sum(1)
 
 
 def _solve_in_chunks(
@@ -131,38 +113,3 @@ def _batch_shape(matrices: Mapping[str, Tensor], weights: Mapping[str, Tensor]) 
             f"The leading batch axes do not broadcast: {shapes}. Give every argument the same "
             "batch axes, or none."
         ) from None
-
-
-def _check_weights(weights: Tensor, name: str, points: int) -> None:
-    check_floating(weights, name)
-    if weights.shape[-1:] != (points,):
-        raise ValueError(
-            f"{name} has shape {tuple(weights.shape)}. Pass a weight for each point: "
-            f"(..., {points})."
-        )
-    invalid = ~(weights.isfinite() & (weights >= 0))
-    if invalid.any():
-        raise ValueError(
-            f"{name} holds the weight {weights[invalid][0].item():g}. Pass finite weights that "
-            "are not negative; 0 leaves a point out."
-        )
-    if not (weights > 0).any(-1).all():
-        raise ValueError(f"{name} is all zero for some problem. Give at least one point weight.")
-
-
-def _drop_negligible(weights: Tensor) -> Tensor:
-    """Treat as padding the weights so small that their reciprocals could overflow."""
-    negligible = torch.finfo(weights.dtype).tiny ** 0.5 * weights.sum(1, keepdim=True)
-    return torch.where(weights > negligible, weights, 0.0)
-
-
-def _check_equal_mass(a: Tensor, b: Tensor, given_dtypes: list[torch.dtype]) -> None:
-    slack = max(1e-4, *(2 * torch.finfo(dtype).eps for dtype in given_dtypes))
-    a_mass, b_mass = a.detach().sum(1), b.detach().sum(1)
-    unequal = (a_mass - b_mass).abs() > slack * a_mass
-    if unequal.any():
-        raise ValueError(
-            f"a has mass {a_mass[unequal][0].item():g} and b has mass "
-            f"{b_mass[unequal][0].item():g}, so no plan can meet both. Divide each by its sum; "
-            "weights that are left out have mass 1."
-        )

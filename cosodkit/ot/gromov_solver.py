@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosodkit.checks import check_counts, check_fractions, check_positive
-from cosodkit.ot.batch import transport_cost
 from cosodkit.ot.geometry import Geometry
+from cosodkit.ot.measures import transport_cost
 from cosodkit.ot.numerics import smallest_entry
 from cosodkit.ot.scaling import scale_to_marginals
 from cosodkit.ot.stopping import EarlyStop, check_tolerance

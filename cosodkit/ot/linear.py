@@ -4,13 +4,8 @@ import torch
 from torch import Tensor
 
 from cosodkit.checks import check_counts, check_positive
-from cosodkit.ot.batch import (
-    Transport,
-    check_matrices,
-    marginal_error,
-    solve_batch,
-    transport_cost,
-)
+from cosodkit.ot.batch import Transport, check_matrices, solve_batch
+from cosodkit.ot.measures import marginal_error, transport_cost
 from cosodkit.ot.scaling import scale_to_marginals
 from cosodkit.ot.stopping import EarlyStop, check_tolerance
 

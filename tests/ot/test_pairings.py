@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from cosodkit import EMDMatching, GWMatching
-from cosodkit.consensus import matching
+from cosodkit.consensus import matching, pairing
 from cosodkit.ot import batch
 from tests.compare import assert_same, leaf
 
@@ -19,7 +19,7 @@ LAYERS = [
 
 
 def chunks(sizes, most_work):
-    return list(matching.pairings(torch.empty(sum(sizes), 2, 2), sizes, most_work))
+    return list(pairing.pairings(torch.empty(sum(sizes), 2, 2), sizes, most_work))
 
 
 def test_sources_are_the_rest_of_the_group_and_padding_stays_within_it():
