@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 from cosodkit.metrics import MaskScores, summarize
 from cosodkit.names import unknown_name
-from cosodkit_models.data.folders import find_groups, pair_files, raise_problems
+from cosodkit_models.data.folders import find_groups, pair_files
+from cosodkit_models.problems import raise_problems
 from cosodkit_models.progress import progress_bar
 from cosodkit_models.reports.comparison import HEADINGS, USUAL_MEASURES, Comparison, Run
 from cosodkit_models.reports.reading import Pair, find_pairs, score_pairs

@@ -1,5 +1,6 @@
-"""Files that are written whole or not at all."""
+"""Files: written whole or not at all, hashed, and named in messages."""
 
+import hashlib
 import os
 import re
 import uuid
@@ -32,6 +33,12 @@ def remove_partial_files(folder: Path) -> None:
     """Delete the scratch files that a killed program left in a folder that no other now uses."""
     for scratch in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
         scratch.unlink()
+
+
+def file_digest(path: Path) -> bytes:
+    """Return the SHA-256 of a file's content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def printable(text: str) -> str:

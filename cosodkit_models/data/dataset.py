@@ -7,8 +7,9 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from cosodkit_models.data.folders import find_groups, pair_files, raise_problems
+from cosodkit_models.data.folders import find_groups, pair_files
 from cosodkit_models.data.masks import pair_fault
+from cosodkit_models.problems import raise_problems
 
 DataSource: TypeAlias = str | Path | tuple[str | Path, str | Path]
 """A folder with ``images/`` and ``masks/``, or a folder of pictures and one of masks."""

@@ -1,6 +1,5 @@
 """Reference pictures: examples of the object that is meant, with masks or without."""
 
-import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -9,15 +8,10 @@ from torch import Tensor
 
 from cosodkit.resize import resize_pixels
 from cosodkit_models.data.decoding import PictureSource, check_several, name_of
-from cosodkit_models.data.folders import (
-    find_groups,
-    optional_partners,
-    pictures_within,
-    raise_problems,
-    same_name,
-)
+from cosodkit_models.data.folders import find_groups, optional_partners, pictures_within, same_name
 from cosodkit_models.data.masks import pair_fault, read_mask, shapes_differ
-from cosodkit_models.data.reading import read_reduced
+from cosodkit_models.data.reading import pixel_digest, read_reduced
+from cosodkit_models.problems import raise_problems
 
 ExampleSource: TypeAlias = PictureSource | tuple[PictureSource, PictureSource | None]
 ReferenceSource: TypeAlias = str | Path | Iterable[ExampleSource]
@@ -97,14 +91,12 @@ def read_examples(source: ReferenceSource, size: tuple[int, int], most: int) -> 
 
 def _read(picture: PictureSource, mask: PictureSource | None, size: tuple[int, int]) -> Example:
     seen, full_size = read_reduced(picture, size)
-    digest = hashlib.sha256(seen.permute(1, 2, 0).numpy().data)
     if mask is None:
-        return Example(seen, None, digest.digest())
+        return Example(seen, None, pixel_digest(seen))
     shape = read_mask(mask)
     if fault := shapes_differ(full_size[::-1], (shape.shape[1], shape.shape[0])):
         raise ValueError(f"The reference mask {name_of(mask)} {fault}")
     if not shape.any():
         raise ValueError(f"The reference mask {name_of(mask)} is empty, so it shows no object.")
     shares = resize_pixels(shape[None, None].float(), size)[0].clamp(0, 1)
-    digest.update(shares.numpy().tobytes())
-    return Example(seen, shares, digest.digest())
+    return Example(seen, shares, pixel_digest(seen, shares))

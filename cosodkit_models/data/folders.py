@@ -3,11 +3,12 @@
 import logging
 import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
 from cosodkit_models.files import printable
+from cosodkit_models.problems import report
 
 Groups: TypeAlias = dict[str, dict[str, Path]]
 """Files by group name, then by stem, both sorted. A folder that is one group has the name ''."""
@@ -18,7 +19,6 @@ _PICTURE_SUFFIXES = frozenset(
     | {".ppm", ".pgm", ".pbm", ".tga", ".jp2", ".jxl", ".mpo", ".avif", ".heic", ".heif"}
     | {".hif", ".pnm", ".pfm", ".j2k", ".apng", ".qoi", ".psd", ".dib", ".jpg_large"}
 )
-_MOST_PROBLEMS_LISTED = 20
 _IGNORES_CASE = sys.platform in ("darwin", "win32")
 
 
@@ -57,14 +57,21 @@ def find_groups(folder: str | Path, gathered: list[str] | None = None) -> Groups
     if not (loose or groups or problems):
         problems.append(f"{folder} holds no pictures.")
     found = {name: _by_stem(files, problems) for name, files in (groups or {"": loose}).items()}
-    _report(problems, gathered)
+    report(problems, gathered)
     return found
 
 
 def pair_files(
-    groups: Groups, folder: str | Path, kind: str, gathered: list[str] | None = None
+    groups: Groups,
+    folder: str | Path,
+    kind: str,
+    gathered: list[str] | None = None,
+    exempt: Container[Path] = (),
 ) -> dict[str, list[tuple[Path, Path]]]:
-    """Pair each file with the one of the same group and stem in ``folder``, a ``kind`` of it."""
+    """Pair each file with the one of the same group and stem in ``folder``, a ``kind`` of it.
+
+    Only the ``exempt`` files may lack one.
+    """
     problems: list[str] = []
     partners = _by_key(find_groups(folder, problems))
     pairs: dict[str, list[tuple[Path, Path]]] = {group: [] for group in groups}
@@ -72,9 +79,9 @@ def pair_files(
         for stem, path in files.items():
             if partner := partners.get((_normalised(group), _normalised(stem))):
                 pairs[group].append((path, partner))
-            else:
+            elif path not in exempt:
                 problems.append(f"{path} has no {kind} in {Path(folder) / group}.")
-    _report(problems, gathered)
+    report(problems, gathered)
     return pairs
 
 
@@ -89,7 +96,7 @@ def optional_partners(
         for key, mask in masks.items()
         if key not in pictures
     ]
-    _report(problems, gathered)
+    report(problems, gathered)
     return {pictures[key]: mask for key, mask in masks.items() if key in pictures}
 
 
@@ -107,21 +114,6 @@ def mirrored(picture: Path, root: Path, folder: Path) -> Path:
 def same_name(one: str, other: str) -> bool:
     """Whether two names are the same, however their accents are spelt."""
     return _normalised(one) == _normalised(other)
-
-
-def raise_problems(problems: Sequence[str]) -> None:
-    """Report all the problems of a folder together, if there are any."""
-    if problems:
-        hidden = len(problems) - _MOST_PROBLEMS_LISTED
-        more = [f"... and {hidden} more."] if hidden > 0 else []
-        raise ValueError("\n".join([*problems[:_MOST_PROBLEMS_LISTED], *more]))
-
-
-def _report(problems: Sequence[str], gathered: list[str] | None) -> None:
-    if gathered is None:
-        raise_problems(problems)
-    else:
-        gathered += problems
 
 
 def _by_key(groups: Groups) -> dict[tuple[str, str], Path]:

@@ -1,5 +1,6 @@
 """The one reader of pictures."""
 
+import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,13 @@ def read_reduced(source: PictureSource, size: tuple[int, int]) -> tuple[Tensor, 
                 return to_tensor(read_picture(small), size), (height, width)
     picture = read_picture(source)
     return to_tensor(picture, size), (picture.height, picture.width)
+
+
+def pixel_digest(*pictures: Tensor) -> bytes:
+    """Return the SHA-256 of pictures (C, H, W), whatever their layout in memory."""
+    return hashlib.sha256(
+        b"".join(each.permute(1, 2, 0).numpy().tobytes() for each in pictures)
+    ).digest()
 
 
 def read_thumbnail(path: Path, side: int) -> Image.Image:

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosodkit_models.data.decoding import upright_size
-from cosodkit_models.data.folders import find_groups, optional_partners, pair_files, raise_problems
+from cosodkit_models.data.folders import find_groups, optional_partners, pair_files
 from cosodkit_models.data.masks import pair_fault, read_prediction
 from cosodkit_models.labelling.corrections import read_correction
+from cosodkit_models.problems import raise_problems
 
 
 class Label(NamedTuple):
@@ -21,9 +22,12 @@ class Label(NamedTuple):
     """The picture's path within its folder."""
     group: str
     mask: Path
-    corrected: bool
     predicted: Path | None
     """A corrected picture may lack it."""
+
+    @property
+    def corrected(self) -> bool:
+        return self.mask != self.predicted
 
     def levels(self) -> NDArray[np.uint8]:
         """Return the mask as grey levels, upright and at the picture's size."""
@@ -45,13 +49,9 @@ class Collection:
         problems: list[str] = []
         groups = find_groups(images, problems)
         corrected = {} if corrections is None else optional_partners(groups, corrections, problems)
-        uncorrected = {
-            name: {stem: path for stem, path in files.items() if path not in corrected}
-            for name, files in groups.items()
-        }
-        found = dict(chain(*pair_files(uncorrected, masks, "mask", problems).values())) | corrected
+        predicted = dict(chain(*pair_files(groups, masks, "mask", problems, corrected).values()))
+        found = predicted | corrected
         raise_problems(problems + [text for pair in found.items() if (text := pair_fault(*pair))])
-        predicted = dict(chain(*pair_files(groups, masks, "mask", []).values()))
         self.files = [*found, *found.values(), *predicted.values()]
         self.labels = [
             Label(
@@ -59,7 +59,6 @@ class Collection:
                 path.relative_to(images).as_posix(),
                 name or self.images.resolve().name,
                 found[path],
-                path in corrected,
                 predicted.get(path),
             )
             for name, files in groups.items()

@@ -1,22 +1,26 @@
 """Any timm network as a source of five feature maps."""
 
 import hashlib
-import inspect
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, Self
 
 import timm
 import torch
 from timm.data import resolve_model_data_config
-from timm.models import FeatureListNet, get_pretrained_cfg, split_model_name_tag
+from timm.models import FeatureListNet
 from torch import Tensor, nn
 
 from cosodkit.attention import FasterAttention
-from cosodkit.names import unknown_name
 from cosodkit.resize import resize_pixels
 from cosodkit.tokens import Linear
 from cosodkit_models.model.chunks import in_chunks
+from cosodkit_models.model.timm_options import (
+    choose_levels,
+    input_options,
+    no_download_message,
+    tagged_name,
+    weight_options,
+)
 from cosodkit_models.recipe.schema import LEVEL_NAMES, BackboneSettings, RecipeError
 
 # Decoders predict at c1's size, so a network with no fine stage has its first two maps enlarged.
@@ -31,7 +35,7 @@ class Backbone(nn.Module):
         self, settings: BackboneSettings, image_size: int, training_size: int | None = None
     ) -> None:
         super().__init__()
-        self.name = _tagged_name(settings.name)
+        self.name = tagged_name(settings.name)
         from_tag = settings.pretrained and settings.weights is None
         if from_tag and not timm.is_model_pretrained(self.name):
             raise RecipeError(
@@ -45,24 +49,24 @@ class Backbone(nn.Module):
             )
         strides = [stage["reduction"] for stage in outline.feature_info]
         self.single_stride = len(set(strides)) == 1
-        self.levels = _choose_levels(settings.levels, outline, strides)
+        self.levels = choose_levels(settings.levels, outline, strides)
         self.strides = [strides[level] for level in self.levels]
         self._stages = sorted(set(self.levels))
 
         patch = strides[0] if self.single_stride else 1
-        side, options = _input_options(outline, image_size, patch)
-        training_side, _ = _input_options(outline, training_size or image_size, patch)
+        side, options = input_options(outline, image_size, patch)
+        training_side, _ = input_options(outline, training_size or image_size, patch)
         self.input_size, self.training_size = (side, side), (training_side, training_side)
         self.level_bytes = {
             name: 4 * outline.feature_info[level]["num_chs"] * (side // self._stride(name)) ** 2
             for name, level in zip(LEVEL_NAMES, self.levels, strict=True)
         }
         try:
-            self.model = self._create(options | _weight_options(self.name, settings))
+            self.model = self._create(options | weight_options(self.name, settings))
         except OSError as error:
             if not from_tag:
                 raise
-            raise OSError(_no_download_message(self.name, error)) from error
+            raise OSError(no_download_message(self.name, error)) from error
         for layer in self.model.modules():
             if type(layer) is nn.Linear:
                 layer.__class__ = Linear
@@ -165,76 +169,3 @@ def _first_maps(model: FeatureListNet, features: Tensor, count: int) -> list[Ten
         if len(maps) == count:
             break
     return maps
-
-
-def _tagged_name(name: str) -> str:
-    """Add timm's default tag, which a later timm might change."""
-    architecture, tag = split_model_name_tag(name)
-    if not timm.is_model(architecture):
-        raise RecipeError(f"backbone.name: {unknown_name('timm model', name, timm.list_models())}")
-    tagged = timm.list_models(f"{architecture}.*", include_tags=True)
-    if tag and name not in tagged:
-        raise RecipeError(f"backbone.name: {unknown_name('timm tag', name, tagged)}")
-    config = get_pretrained_cfg(name)
-    return f"{architecture}.{config.tag}" if config and config.tag else name
-
-
-def _choose_levels(given: Sequence[int] | None, outline: Any, strides: list[int]) -> list[int]:
-    count, wanted = len(strides), len(LEVEL_NAMES)
-    if given is not None:
-        levels = [level + count if level < 0 else level for level in given]
-        if levels != sorted(levels) or levels[0] < 0 or levels[-1] >= count:
-            raise RecipeError(
-                f"backbone.levels = {given} is not valid. Give five indices from 0 to {count - 1}, "
-                f"fine to coarse; the stages have the strides {strides}."
-            )
-        return levels
-    if len(set(strides)) == 1:
-        return [max(round(count * (level + 1) / wanted) - 1, 0) for level in range(wanted)]
-    levels = list({stride: stage for stage, stride in enumerate(strides)}.values())
-    last_layer = dict(outline.named_modules()).get(outline.feature_info[-1]["module"])
-    if isinstance(last_layer, nn.MaxPool2d):  # VGG's sixth stage only pools its fifth
-        levels.pop()
-    return ([levels[0]] * wanted + levels)[-wanted:]
-
-
-def _input_options(outline: nn.Module, wanted: int, patch: int) -> tuple[int, dict[str, Any]]:
-    """Return the side nearest to ``wanted`` that the network accepts, and the options it takes."""
-    side = max(round(wanted / patch), 1) * patch
-    config: Any = outline.pretrained_cfg
-    accepted = inspect.signature(type(outline)).parameters
-    if not config.get("fixed_input_size"):
-        return side, {}
-    # These two leave the weights' shapes alone.
-    if "strict_img_size" in accepted:
-        return side, {"strict_img_size": False}
-    if "dynamic_img_size" in accepted:
-        return side, {"dynamic_img_size": True}
-    return config["input_size"][-1], {}
-
-
-def _weight_options(name: str, settings: BackboneSettings) -> dict[str, Any]:
-    if settings.weights is None:
-        return {"pretrained": settings.pretrained}
-    path = Path(settings.weights).expanduser()
-    if not path.is_file():
-        raise RecipeError(f"backbone.weights: there is no file {path}.")
-    options: dict[str, Any] = {"pretrained": True, "pretrained_cfg_overlay": {"file": str(path)}}
-    try:
-        # timm loads the whole network strictly, but its feature extractor from whatever fits.
-        timm.create_model(name, **options)
-    except Exception as error:
-        raise RecipeError(
-            f"backbone.weights: {path} does not hold timm's weights for {name}. {str(error)[:300]}"
-        ) from None
-    return options
-
-
-def _no_download_message(name: str, error: OSError) -> str:
-    source = getattr(get_pretrained_cfg(name), "hf_hub_id", None) or f"timm/{name}"
-    return (
-        f"The weights of {name} are not cached and could not be downloaded "
-        f"({type(error).__name__}). Fetch https://huggingface.co/{source}/resolve/main/"
-        "model.safetensors elsewhere, and point at that file: --backbone-weights FILE to predict, "
-        "--set backbone.weights=FILE to train, or backbone_weights=FILE in Python."
-    )

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from cosodkit_models.data.folders import raise_problems
+from cosodkit_models.outputs.obstacles import obstacles
 from cosodkit_models.outputs.pictures import read_stamp
+from cosodkit_models.problems import raise_problems
 from cosodkit_models.threads import map_ahead, reading_threads
 
 Document: TypeAlias = tuple[Path, Callable[[Path], bool]]
@@ -45,13 +46,6 @@ def check_outputs(
     found = zip(there, map_ahead(read_stamp, there, reading_threads()), strict=True)
     stamps = {path: stamp for path, stamp in found if stamp is not None}
     ours = {*stamps, *(path for path, is_ours in documents if path.is_file() and is_ours(path))}
-    for path in outputs:
-        if path.is_dir():
-            problems.append(f"{path} is a folder. Give the name of a file.")
-        elif path.exists() and not (overwrite or path in ours):
-            problems.append(
-                f"{path} was not written by cosodkit, or was edited since. Move it, or pass "
-                "--overwrite."
-            )
-    raise_problems(problems)
+    why = "was not written by cosodkit, or was edited since"
+    raise_problems(problems + obstacles(outputs, lambda path: overwrite or path in ours, why))
     return stamps

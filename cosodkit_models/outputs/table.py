@@ -1,29 +1,17 @@
 """CSV tables with a row for each picture."""
 
-import csv
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from cosodkit_models.files import replacing
+from cosodkit_models.files import write_durably
+from cosodkit_models.outputs.csv_text import csv_bytes, is_formula
 from cosodkit_models.outputs.guard import Document
-
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-ENCODING = "utf-8-sig"  # the byte-order mark lets spreadsheets read accents
 
 
 def write_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], path: Path) -> None:
     """Write rows that each start with a picture's path within its folder."""
-    with (
-        replacing(path) as scratch,
-        scratch.open("w", newline="", encoding=ENCODING, errors="backslashreplace") as file,
-    ):
-        writer = csv.writer(file)
-        writer.writerow(columns)
-        for picture, *cells in rows:
-            # The same path, which a spreadsheet will not take for a formula.
-            name = f"./{picture}" if picture.lstrip(" ").startswith(FORMULA_STARTS) else picture
-            writer.writerow([name, *(f"{x:.4f}" if isinstance(x, float) else x for x in cells)])
+    write_durably(path, csv_bytes([columns, *(_cells(*row) for row in rows)]))
 
 
 def table_document(path: Path, columns: Sequence[str]) -> Document:
@@ -31,6 +19,11 @@ def table_document(path: Path, columns: Sequence[str]) -> Document:
 
     def is_ours(path: Path) -> bool:
         with path.open("rb") as file:
-            return file.readline(100).rstrip() == ",".join(columns).encode(ENCODING)
+            return file.readline(100).rstrip() == csv_bytes([columns]).rstrip()
 
     return path, is_ours
+
+
+def _cells(picture: str, *figures: Any) -> list[Any]:
+    name = f"./{picture}" if is_formula(picture) else picture  # the same path, as plain text
+    return [name, *(f"{each:.4f}" if isinstance(each, float) else each for each in figures)]

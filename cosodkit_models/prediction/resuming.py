@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+from cosodkit_models.files import file_digest
 from cosodkit_models.model.checkpoint import checkpoint_bytes
 from cosodkit_models.model.network import Network
 from cosodkit_models.threads import map_ahead, reading_threads
@@ -28,7 +29,7 @@ def model_digest(network: Network) -> bytes:
 
 def stamp_pictures(pictures: Sequence[Path], settings: bytes, together: bool) -> dict[Path, str]:
     """Hash each file with the ``settings`` and, if they go ``together``, with all the others."""
-    digests = list(map_ahead(_file_digest, pictures, reading_threads()))
+    digests = list(map_ahead(_digest_if_readable, pictures, reading_threads()))
     shared = hashlib.sha256(b"".join([settings, *(sorted(digests) if together else ())])).digest()
     return {
         path: hashlib.sha256(shared + digest).hexdigest()[:32]
@@ -51,9 +52,8 @@ def _code_files(block: type) -> list[Path]:
     return sorted({file, *(path for path in paths if path.parent == file.parent)})
 
 
-def _file_digest(path: Path) -> bytes:
+def _digest_if_readable(path: Path) -> bytes:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
+        return file_digest(path)
     except OSError:  # reading it as a picture will say why
         return b""

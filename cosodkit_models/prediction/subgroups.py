@@ -1,6 +1,5 @@
 """What goes through the network together: a group, or balanced parts of one that is too large."""
 
-import hashlib
 import logging
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cosodkit_models.data.decoding import PictureSource, UnreadableError
-from cosodkit_models.data.reading import read_reduced
+from cosodkit_models.data.reading import pixel_digest, read_reduced
 from cosodkit_models.threads import map_ahead, reading_threads
 
 _ALONE_AT_ONCE = 16
@@ -60,8 +59,7 @@ def subgroups(
             seen, full_size = read_reduced(pictures[place], size)
         except UnreadableError as error:
             return error
-        digest = hashlib.sha256(seen.permute(1, 2, 0).numpy().data).digest()
-        return Member([place], seen, [full_size], digest)
+        return Member([place], seen, [full_size], pixel_digest(seen))
 
     places: Sequence[int] = range(len(pictures))
     missing = [place for place in places if wanted(pictures[place])]

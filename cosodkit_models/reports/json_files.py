@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cosodkit_models.files import replacing
+from cosodkit_models.files import write_durably
+from cosodkit_models.outputs.obstacles import obstacles
+from cosodkit_models.problems import raise_problems
 
 
 def json_bytes(value: Mapping[str, Any]) -> bytes:
@@ -15,17 +17,14 @@ def json_bytes(value: Mapping[str, Any]) -> bytes:
 
 def check_scores_file(path: Path, overwrite: bool) -> None:
     """Check, before any work, that :func:`write_scores` would replace only earlier scores."""
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Give --json the name of a file.")
-    if path.exists() and not overwrite:
+
+    def may_replace(path: Path) -> bool:
         with path.open("rb") as file:
-            if file.read(100).split()[:2] != [b"{", b'"s_measure":']:
-                raise FileExistsError(
-                    f"{path} was not written by evaluate. Move it, or pass --overwrite."
-                )
+            return overwrite or file.read(100).split()[:2] == [b"{", b'"s_measure":']
+
+    raise_problems(obstacles([path], may_replace, "was not written by evaluate"))
 
 
 def write_scores(path: Path, scores: Mapping[str, Any]) -> None:
     """Save what ``evaluate`` returned."""
-    with replacing(path) as scratch:
-        scratch.write_bytes(json_bytes(scores))
+    write_durably(path, json_bytes(scores))

@@ -1,11 +1,9 @@
 """Every measure as CSV: for each method and data set, each group, and each image."""
 
-import csv
-import io
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from cosodkit_models.outputs.table import ENCODING, FORMULA_STARTS
+from cosodkit_models.outputs.csv_text import csv_bytes, is_formula
 from cosodkit_models.reports.comparison import HEADINGS, Comparison, Run
 
 
@@ -56,13 +54,9 @@ def _labelled_runs(comparison: Comparison) -> Iterator[tuple[dict[str, str], Run
 
 
 def _csv(rows: Sequence[dict[str, Any]]) -> bytes:
-    """The byte-order mark lets spreadsheets read accents."""
-    text = io.StringIO()
-    csv.writer(text).writerows([rows[0], *(map(_inert, row.values()) for row in rows)])
-    return text.getvalue().encode(ENCODING, "backslashreplace")
+    return csv_bytes([rows[0], *(map(_inert, row.values()) for row in rows)])
 
 
 def _inert(cell: Any) -> Any:
     """An apostrophe keeps a spreadsheet from running a name as a formula."""
-    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(FORMULA_STARTS)
-    return f"'{cell}" if is_formula else cell
+    return f"'{cell}" if is_formula(cell) else cell

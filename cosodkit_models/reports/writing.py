@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from cosodkit_models.data.folders import raise_problems
-from cosodkit_models.files import replacing
+from cosodkit_models.files import write_durably
+from cosodkit_models.outputs.obstacles import obstacles
+from cosodkit_models.problems import raise_problems
 from cosodkit_models.reports import figures, spreadsheets, tables
 from cosodkit_models.reports.comparison import Comparison
 from cosodkit_models.reports.json_files import json_bytes
@@ -22,17 +23,8 @@ _FILES: dict[str, Callable[[Comparison], bytes]] = {
 
 def check_report(out: Path, illustrated: Iterable[str], overwrite: bool) -> None:
     """Check, before any work, that a report can be written in ``out`` and destroys nothing."""
-    problems = [
-        f"{place} is a file. Give a folder for the report."
-        for place in (out, *out.parents)
-        if place.is_file()
-    ]
-    for path in (out / name for name in (*_FILES, *map(_examples_name, illustrated))):
-        if path.is_dir():
-            problems.append(f"{path} is a folder. Move it, or write the report elsewhere.")
-        elif path.exists() and not overwrite:
-            problems.append(f"{path} exists. Write the report elsewhere, or pass --overwrite.")
-    raise_problems(problems)
+    paths = [out / name for name in (*_FILES, *map(_examples_name, illustrated))]
+    raise_problems(obstacles(paths, lambda _: overwrite, "exists"))
 
 
 def write_report(
@@ -45,8 +37,7 @@ def write_report(
         figure = figures.examples_figure(comparison, data, of_mask)
         contents[_examples_name(data)] = figures.render(figure, "pdf")
     for name, content in contents.items():
-        with replacing(out / name) as scratch:
-            scratch.write_bytes(content)
+        write_durably(out / name, content)
 
 
 def _examples_name(data: str) -> str:

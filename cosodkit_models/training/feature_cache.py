@@ -1,11 +1,7 @@
 """Augmented views of a training set with a frozen backbone's features, computed once."""
 
-import hashlib
-import inspect
-import json
 import math
 import shutil
-from importlib.metadata import version
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -18,32 +14,17 @@ from rich.filesize import decimal
 from rich.progress import Progress
 from torch.utils.data import Dataset
 
-from cosodkit import attention, matmul, resize
-from cosodkit_models.data import augmentation, decoding, masks, reading, scenes
 from cosodkit_models.data.dataset import GroupDataset
 from cosodkit_models.data.loader import load, stack_views
 from cosodkit_models.data.scenes import Scenes, View
 from cosodkit_models.devices import autocast
-from cosodkit_models.files import replacing
-from cosodkit_models.model import backbone, chunks
+from cosodkit_models.files import write_durably
 from cosodkit_models.model.network import Network
 from cosodkit_models.progress import say
+from cosodkit_models.training.cache_key import cache_key
 
 _VIEWS_A_BATCH = 32
 _BATCHES_BETWEEN_SAVES = 16
-_SOURCES = (
-    augmentation,
-    decoding,
-    masks,
-    reading,
-    scenes,
-    GroupDataset,
-    backbone,
-    chunks,
-    attention,
-    matmul,
-    resize,
-)
 
 
 class CachedViews:
@@ -71,7 +52,7 @@ def cached_views(
     network: Network, dataset: GroupDataset, root: Path, workers: int | None, bar: Progress
 ) -> CachedViews:
     """Open the cache under ``root`` that fits this network and data, filling what it lacks."""
-    folder, batches = root / _key(network, dataset), _Batches(network, dataset)
+    folder, batches = root / cache_key(network, dataset), _Batches(network, dataset)
     layout = _arrays(network, stack_views([batches.view(0)]))
     size = len(batches.rows) * sum(array.nbytes for array in layout.values())
     say(bar, f"Feature cache: {len(batches.rows):,} views, {decimal(size)}, in {folder}")
@@ -136,8 +117,7 @@ def _fill(
         if done % _BATCHES_BETWEEN_SAVES == 0 or done == len(batches):
             for file in files.values():
                 file.flush()
-            with replacing(marker) as scratch:
-                scratch.write_text(str(done))
+            write_durably(marker, str(done).encode())
 
 
 @torch.no_grad()
@@ -153,31 +133,6 @@ def _arrays(network: Network, views: View) -> dict[str, Any]:
             raise FloatingPointError(f"{name} does not fit in float16. Set train.cached_views = 0.")
     stored |= {"picture": views.picture, "owners": views.owners}
     return {name: each.permute(0, 2, 3, 1).cpu().numpy() for name, each in stored.items()}
-
-
-def _key(network: Network, dataset: GroupDataset) -> str:
-    """Hash all that the contents depend on: settings, weights, files, code and libraries."""
-    recipe = network.recipe
-    facts = [
-        recipe.train.model_dump(include={"seed", "cached_views", "augmentation", "precision"}),
-        [
-            recipe.train.image_size or recipe.image_size,
-            network.backbone.name,
-            network.backbone.levels,
-            network.graph.levels,
-        ],
-        network.backbone.weights_hash(),
-        [[[_file_hash(path) for path in pair] for pair in group] for group in dataset.groups],
-        dataset.class_names,
-        [inspect.getsource(source) for source in _SOURCES],
-        _file_hash(Path(__file__)),
-        [version(library) for library in ("torch", "timm", "pillow", "numpy")],
-    ]
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:24]
-
-
-def _file_hash(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _require_room(root: Path, needed: int) -> None:

@@ -1,7 +1,6 @@
 """The files of a training run: its models, its logs, and what it needs to carry on."""
 
 import copy
-import csv
 import hashlib
 import io
 import json
@@ -15,9 +14,10 @@ import torch
 from filelock import FileLock, Timeout
 
 from cosodkit.metrics import LOWER_IS_BETTER
-from cosodkit_models.files import remove_partial_files, replacing, write_durably
+from cosodkit_models.files import remove_partial_files, write_durably
 from cosodkit_models.model.checkpoint import checkpoint_bytes, save_checkpoint
 from cosodkit_models.model.network import Network
+from cosodkit_models.outputs.csv_text import csv_bytes
 from cosodkit_models.training.stepper import Stepper
 
 Rows: TypeAlias = list[dict[str, float]]
@@ -70,13 +70,8 @@ class RunFolder:
             (self.folder / name).unlink(missing_ok=True)
 
     def _write_rows(self, name: str, rows: Rows) -> None:
-        with (
-            replacing(self.folder / name) as scratch,
-            scratch.open("w", newline="", encoding="utf-8") as file,
-        ):
-            writer = csv.DictWriter(file, list(rows[0]))
-            writer.writeheader()
-            writer.writerows(rows)
+        lines = [rows[0], *(row.values() for row in rows)]
+        write_durably(self.folder / name, csv_bytes(lines, "utf-8"))
 
 
 @contextmanager

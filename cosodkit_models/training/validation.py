@@ -5,12 +5,12 @@ from accelerate.utils import broadcast, gather_object
 
 from cosodkit.metrics import score_mask, summarize
 from cosodkit_models.data.dataset import GroupDataset
-from cosodkit_models.data.folders import raise_problems
 from cosodkit_models.data.masks import read_mask, read_prediction
 from cosodkit_models.data.reading import read_picture
 from cosodkit_models.model.network import Network
 from cosodkit_models.outputs.pictures import to_grey
 from cosodkit_models.prediction.predictor import Predictor
+from cosodkit_models.problems import raise_problems
 
 
 def validate(network: Network, dataset: GroupDataset, accelerator: Accelerator) -> dict[str, float]:

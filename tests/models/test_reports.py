@@ -182,7 +182,7 @@ def test_nothing_is_replaced_unasked(root, tmp_path):
     (mine := tmp_path / "table.tex").write_text("mine")
     with pytest.raises(ValueError, match=r"table\.tex exists"):
         evaluate(*folders, out=tmp_path)
-    with pytest.raises(FileExistsError, match="not written by evaluate"):
+    with pytest.raises(ValueError, match="not written by evaluate"):
         command("evaluate", *folders, "--json", mine)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
     for _ in range(2):

@@ -82,7 +82,7 @@ import os, torch, cosodkit_models
 saves = []
 def sync_or_die(file):
     saves.append(file)
-    if len(saves) == 5:
+    if len(saves) == 7:  # each save is three files
         os.ftruncate(file, 1000)
         os._exit(9)
 os.fsync = sync_or_die

@@ -1,0 +1,20 @@
+"""What stands where a file is to be written."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+
+def obstacles(paths: Sequence[Path], may_replace: Callable[[Path], bool], why: str) -> list[str]:
+    """Describe what is in the way of these files. ``why`` says why a file may not be replaced."""
+    parents = {path.parent for path in paths}
+    problems = [
+        f"{place} is a file, where a folder is needed."
+        for place in sorted(parents.union(*(parent.parents for parent in parents)))
+        if place.is_file()
+    ]
+    for path in paths:
+        if path.is_dir():
+            problems.append(f"{path} is a folder, where a file is to be written.")
+        elif path.exists() and not may_replace(path):
+            problems.append(f"{path} {why}. Move it, or pass --overwrite.")
+    return problems

@@ -1,0 +1,21 @@
+"""Reporting all that is wrong with a job's input at once."""
+
+from collections.abc import Sequence
+
+_MOST_LISTED = 20
+
+
+def raise_problems(problems: Sequence[str]) -> None:
+    """Raise the problems together, if there are any."""
+    if problems:
+        hidden = len(problems) - _MOST_LISTED
+        more = [f"... and {hidden} more."] if hidden > 0 else []
+        raise ValueError("\n".join([*problems[:_MOST_LISTED], *more]))
+
+
+def report(problems: Sequence[str], gathered: list[str] | None) -> None:
+    """Raise the problems, or add them to those that the caller has ``gathered`` to raise later."""
+    if gathered is None:
+        raise_problems(problems)
+    else:
+        gathered += problems
