@@ -12,6 +12,7 @@ from cosodkit.registry import registration
 from cosodkit.testing.nested import flatten
 from tests.benchmarks.features import clustered
 from tests.benchmarks.measure import DEVICE, ON_GPU, flops, median_seconds, peak_bytes, peak_rate
+from tests.benchmarks.sheet import milliseconds
 from tests.reference import dcfm, deepacg, icnet, topicnet
 
 SMALL, USUAL, LARGE = 4, 16, 32
@@ -126,12 +127,11 @@ def time_block(name, sheet):
             ]
             calls += passes(LITERAL[name](block), given)
             for ours, theirs in zip(calls[0](), calls[2](), strict=True):
-                assert (ours - theirs).norm() <= (1e-2 if ON_GPU else 1e-3) * theirs.norm(), name
+                difference = float((ours - theirs).norm() / theirs.norm())
+                sheet.at_most(f"{name}, difference", difference, 1e-2 if ON_GPU else 1e-3)
         times = median_seconds(calls, sheet.seconds * len(calls) / 10, least=2)
         cells[images] = [
-            " / ".join(
-                f"{1e3 * each:.3g}" if each < 1 else f"{1e3 * each:,.0f}" for each in times[:2]
-            ),
+            " / ".join(map(milliseconds, times[:2])),
             " / ".join(f"{each / 1e6:,.0f}" for each in memory),
         ]
         if images == USUAL:

@@ -51,7 +51,7 @@ def inference(name, sheet):
     calls = [partial(network, images), partial(literal, images)]
     ours, theirs = (call() for call in calls)
     difference = float((ours.sigmoid() - theirs.sigmoid()).abs().max())
-    assert difference < (1e-2 if ON_GPU else 1 / 255), (name, difference)
+    sheet.at_most(f"{name}, difference", difference, 1e-2 if ON_GPU else 1 / 255)
     our_time, their_time = median_seconds(calls, sheet.seconds, least=2)
     over = our_time / convolutions_alone(network, images)
     sheet.row(

@@ -50,13 +50,14 @@ def job(function, case):
     return call
 
 
-def compare(case, peer, budget):
+def compare(case, peer, sheet):
     theirs, ours = job(peer.theirs, case), job(peer.ours, case)
     differences = [float((a - b).norm() / b.norm()) for a, b in zip(ours(), theirs(), strict=True)]
     # Gradients pass through every step twice, and so gather more rounding than answers do.
-    assert differences[0] <= case.tolerance, f"{case.name}, {peer.name}: {differences}"
-    assert all(each <= 10 * case.tolerance for each in differences[1:]), (case.name, differences)
-    their_time, our_time = median_seconds([theirs, ours], budget)
+    for at, difference in enumerate(differences):
+        what = f"{case.name}, {'gradient' if at else 'answer'} against {peer.name}"
+        sheet.at_most(what, difference, case.tolerance * (10 if at else 1))
+    their_time, our_time = median_seconds([theirs, ours], sheet.seconds)
     return {
         "peer": peer.name,
         "their_time": their_time,
@@ -73,7 +74,7 @@ def report(cases, sheet):
         "Work", "Peers, ms", "Ours, ms", "Speed-up", "Leanest peer, MB", "Ours, MB", "Difference"
     )
     for case in (case for case in cases if sheet.wants(case.name)):
-        results = [compare(case, peer, sheet.seconds) for peer in case.peers]
+        results = [compare(case, peer, sheet) for peer in case.peers]
         fastest = min(results, key=lambda result: result["their_time"])
         leanest = min(results, key=lambda result: result["their_memory"])
         speed_up = fastest["their_time"] / fastest["our_time"]

@@ -9,6 +9,7 @@ from cosodkit_models.devices import autocast
 from cosodkit_models.training.optimization import create_optimizer
 from tests.benchmarks.measure import DEVICE, ON_GPU, median_seconds, peak_bytes
 from tests.benchmarks.photos import load_photos
+from tests.benchmarks.sheet import milliseconds
 
 SIZES = (2, 64) if ON_GPU else (2, 8)
 
@@ -32,7 +33,7 @@ def training_step(network, sizes):
 def figures(call, images, sheet):
     memory = peak_bytes(call)  # which also warms up
     (taken,) = median_seconds([call], sheet.seconds / 4, least=1)
-    return f"{1e3 * taken / images:,.0f} ms, {memory / 1e6:,.0f} MB"
+    return f"{milliseconds(taken / images)} ms, {memory / 1e6:,.0f} MB"
 
 
 def run(sheet):

@@ -4,6 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 
+def milliseconds(seconds):
+    return f"{1e3 * seconds:.3g}" if seconds < 0.1 else f"{1e3 * seconds:,.0f}"
+
+
 @dataclass
 class Sheet:
     only: str
@@ -27,9 +31,9 @@ class Sheet:
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
     def at_least(self, what, value, target):
-        if value < target:
+        if not value >= target:
             self.missed.append(f"{what}: {value:.3g}, where the target is at least {target:.4g}")
 
     def at_most(self, what, value, target):
-        if value > target:
+        if not value <= target:
             self.missed.append(f"{what}: {value:.3g}, where the target is at most {target:.4g}")
