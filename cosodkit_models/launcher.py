@@ -16,3 +16,10 @@ def is_alone() -> bool:
 def is_first() -> bool:
     """Whether this process reports for all."""
     return os.environ.get("RANK", "0") == "0"
+
+
+def cores_for_each_process() -> int:
+    """Return this process's share of the cores that the job may use on this machine."""
+    allowed = getattr(os, "sched_getaffinity", None)  # Linux only
+    cores = len(allowed(0)) if allowed else os.cpu_count() or 1
+    return cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))

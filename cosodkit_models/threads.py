@@ -3,10 +3,12 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import repeat, takewhile
+from functools import cache
+from itertools import repeat
 from typing import TypeVar
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 _MOST_READING_THREADS = 8
 _MOST_FINISHING_THREADS = 4  # each holds a picture at its full size
@@ -23,8 +25,8 @@ def map_ahead(
     The threads divide torch's cores between them.
     """
     pending: deque[Future[_Result]] = deque()
-    cores = torch.get_num_threads()
-    with ThreadPoolExecutor(threads, initializer=_take_share, initargs=(cores, threads)) as pool:
+    share = max(torch.get_num_threads() // threads, 1)
+    with ThreadPoolExecutor(threads, initializer=_use_cores, initargs=(_openmp(), share)) as pool:
         for item in items:
             pending.append(pool.submit(function, item))
             if len(pending) > threads:
@@ -35,8 +37,10 @@ def map_ahead(
 
 def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
     """Yield the items, none of which is ``None``, while a thread makes the next."""
-    made = map_ahead(lambda _: next(items, None), repeat(None), 1)
-    return (item for item in takewhile(lambda item: item is not None, made) if item is not None)
+    for item in map_ahead(lambda _: next(items, None), repeat(None), 1):
+        if item is None:
+            return
+        yield item
 
 
 def reading_threads() -> int:
@@ -49,9 +53,13 @@ def finishing_threads() -> int:
     return min(torch.get_num_threads(), _MOST_FINISHING_THREADS)
 
 
-def _take_share(cores: int, threads: int) -> None:
-    torch.get_num_threads()  # a thread's first use of torch would overwrite its count
-    torch.set_num_threads(max(cores // threads, 1))
-    # That call also sets the count of all later threads, which another thread can put back.
-    with ThreadPoolExecutor(1) as other:
-        other.submit(torch.set_num_threads, cores)
+@cache
+def _openmp() -> ThreadpoolController:
+    """These runtimes keep a count for each thread."""
+    return ThreadpoolController().select(prefix=["libgomp", "libiomp", "libomp"])
+
+
+def _use_cores(openmp: ThreadpoolController, count: int) -> None:
+    """``torch.set_num_threads`` would also set the count of the program's later threads."""
+    torch.get_num_threads()  # a thread's first use of torch overwrites its count
+    openmp.limit(limits=count)

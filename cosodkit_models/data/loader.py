@@ -1,6 +1,5 @@
 """Training batches of whole groups."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -14,6 +13,7 @@ from torch.utils.data import DataLoader, Dataset
 from cosodkit_models.data.dataset import GroupDataset
 from cosodkit_models.data.sampling import draw_family, draw_groups, draw_members
 from cosodkit_models.data.scenes import BACKGROUND, Scenes, View
+from cosodkit_models.launcher import cores_for_each_process
 from cosodkit_models.recipe.loading import RecipeSource, load_recipe
 from cosodkit_models.recipe.schema import Recipe
 
@@ -79,7 +79,7 @@ def load(
     """Fetch ``items`` in order, in worker processes if there are any."""
     on_gpu = torch.device(device).type == "cuda"
     if workers is None:
-        workers = min((os.cpu_count() or 1) - 1, 16) if on_gpu else 0
+        workers = min(max(cores_for_each_process() - 1, 0), 16) if on_gpu else 0
     return DataLoader(
         items,
         batch_size=None,
