@@ -100,6 +100,13 @@ def turn(image: Image.Image, tag: Any) -> Image.Image:
     return image.transpose(_TURNS[tag]) if tag in _TURNS else image
 
 
+def is_lossy(source: PictureSource, decoded: Image.Image) -> bool:
+    """Whether what :func:`upright` gave for a file holds the noise of compression."""
+    if decoded.format == "WEBP" and isinstance(source, str | Path):
+        return b"VP8 " in Path(source).read_bytes()  # the lossless chunk is "VP8L"
+    return decoded.format in (*JPEG_FORMATS, "AVIF", "HEIF")
+
+
 def eight_bit(image: Image.Image) -> Image.Image:
     """Pillow's own conversion would clip 16-bit levels at 255, and floats in [0, 1] to black."""
     if not (image.mode.startswith("I") or image.mode == "F"):

@@ -12,6 +12,7 @@ from torch import Tensor
 from cosodkit_models.data.decoding import (
     PictureSource,
     eight_bit,
+    is_lossy,
     name_of,
     opened,
     upright,
@@ -21,7 +22,7 @@ from cosodkit_models.data.decoding import (
 _FAINTEST_COLOR = 48  # PASCAL VOC's palette starts at 64
 _VOC_VOID = np.array([224, 224, 192], np.uint8)[:, None, None]
 _MOST_CLASSES = 24  # a soft edge has more levels than one label map
-_DIM_JPEG = range(_FAINTEST_COLOR, 224)
+_DIM_IF_LOSSY = range(_FAINTEST_COLOR, 224)
 _ALL_BUT_OPAQUE = 250
 _ASPECT_SLACK = 0.05  # a mask may be a resized copy of its picture, whose sides were rounded
 
@@ -49,7 +50,7 @@ def read_mask(source: PictureSource) -> Tensor:
                 levels = np.asarray(image)
             elif isinstance(source, str | Path) and _lost_its_low_bytes(source):
                 raise _unclear(source, "is in 16-bit colour and all but black")
-    return torch.from_numpy(_bright_part(levels, source, lossy=decoded.format == "JPEG"))
+    return torch.from_numpy(_bright_part(levels, source, is_lossy(source, decoded)))
 
 
 def read_prediction(source: PictureSource, size: tuple[int, int]) -> Tensor:
@@ -76,7 +77,7 @@ def shapes_differ(picture: tuple[int, int], mask: tuple[int, int]) -> str | None
 
 def _bright_part(levels: NDArray[Any], source: PictureSource, lossy: bool) -> NDArray[np.bool_]:
     brightest = int(levels.max()) if levels.dtype.kind in "iu" else levels.max()
-    if brightest > 255 or (lossy and brightest in _DIM_JPEG):
+    if brightest > 255 or (lossy and brightest in _DIM_IF_LOSSY):
         return levels > brightest / 2
     if brightest > 128:
         if brightest == 255 and not lossy and _is_label_map(levels):

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cosodkit_models.data.decoding import UnreadableError, eight_bit, upright
+from cosodkit_models.data.decoding import UnreadableError, eight_bit, is_lossy, upright
 from cosodkit_models.data.masks import read_mask, read_prediction
 
 _DARK = 8
-_JPEG_NOISE = 8
+_LOSSY_NOISE = 8
 
 
 def read_correction(path: Path, predicted: Path | None) -> NDArray[np.bool_]:
@@ -21,7 +21,7 @@ def read_correction(path: Path, predicted: Path | None) -> NDArray[np.bool_]:
     image = upright(path)
     pixels = np.asarray(eight_bit(image).convert("RGBA"))
     levels, opaque = pixels[..., :3].max(2), pixels[..., 3] > 127
-    noise = _JPEG_NOISE if image.format == "JPEG" else 0
+    noise = _LOSSY_NOISE if is_lossy(path, image) else 0
     if _is_partly_erased(levels, opaque) or (
         predicted and _is_copy(levels, opaque, predicted, noise)
     ):

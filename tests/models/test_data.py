@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageDraw, features
 
 from cosodkit_models import GroupDataset, group_loader, load_recipe
 from cosodkit_models.data.decoding import upright_size
@@ -170,3 +170,21 @@ def test_a_cutout_counts_by_its_alpha(tmp_path):
     path = saved(Image.merge("RGBA", (*PICTURE.split(), MASK)), tmp_path / "cutout.png")
     assert np.array_equal(read_mask(path), SHAPE)
     assert np.array_equal(read_prediction(path, SHAPE.shape), MASK)
+
+
+@pytest.mark.parametrize("suffix", ["webp", "avif", "heic"])
+def test_the_noise_of_a_lossy_mask_is_not_taken_for_class_numbers(suffix, tmp_path):
+    if suffix == "avif" and not features.check("avif"):
+        pytest.skip("this Pillow has no AVIF")
+    mask = Image.new("L", (300, 200))
+    ImageDraw.Draw(mask).ellipse((50, 40, 220, 160), 255)
+    mask.save(path := tmp_path / f"mask.{suffix}")
+    assert np.array_equal(read_mask(path), np.asarray(mask) > 0)
+
+
+def test_class_numbers_in_a_lossless_webp_are_refused(tmp_path):
+    labels = Image.new("L", (60, 40))
+    ImageDraw.Draw(labels).rectangle((10, 10, 40, 30), fill=7, outline=255)
+    labels.save(tmp_path / "mask.webp", lossless=True)
+    with pytest.raises(ValueError, match="class numbers"):
+        read_mask(tmp_path / "mask.webp")
