@@ -1,7 +1,9 @@
 """Register, list and create blocks by name."""
 
+import sys
 from collections.abc import Callable
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 from torch import nn
@@ -34,10 +36,9 @@ def register_module(name: str, kind: Kind = "other", paper: str = "") -> Callabl
     def register(block: _Block) -> _Block:
         if not (isinstance(block, type) and issubclass(block, nn.Module)):
             raise TypeError(f"Cannot register {block!r}: a block is a subclass of torch.nn.Module.")
-        # The same class may be defined again, as when a notebook cell is rerun.
-        if name in _BLOCKS and (holder := _origin(_BLOCKS[name].block)) != _origin(block):
+        if name in _BLOCKS and not _is_defined_again(holder := _BLOCKS[name].block, block):
             raise ValueError(
-                f"Cannot register {_origin(block)} as {name!r}: {holder} has that name. "
+                f"Cannot register {_origin(block)} as {name!r}: {_origin(holder)} has that name. "
                 "Choose another."
             )
         _BLOCKS[name] = Registration(block, kind, paper)
@@ -63,7 +64,7 @@ def registration(name: str) -> Registration:
     if name not in _BLOCKS:
         if offer is None:
             raise ValueError(
-                f"{unknown_name('block', name, list_modules())} A block of your own needs its "
+                f"{unknown_name('block', name, list_modules())}\nA block of your own needs its "
                 "plugin installed, or its file given with --blocks."
             )
         _load(name, offer)
@@ -98,6 +99,13 @@ def _load(name: str, offer: Offer) -> None:
 def _is_offered(name: str) -> bool:
     """Whether the block registered as ``name`` is one that a plugin offers under that name."""
     return any(offer.is_of(_BLOCKS[name].block) for offer in offers("block").get(name, []))
+
+
+def _is_defined_again(old: type, new: type) -> bool:
+    """A notebook cell may be rerun, and a file both imported and given to ``load_blocks``."""
+    files = [getattr(sys.modules.get(each.__module__), "__file__", None) for each in (old, new)]
+    same_file = all(files) and len({Path(str(file)).resolve() for file in files}) == 1
+    return old.__qualname__ == new.__qualname__ and (old.__module__ == new.__module__ or same_file)
 
 
 def _origin(block: type) -> str:

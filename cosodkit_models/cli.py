@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -21,8 +22,21 @@ for commands in (predicting, labelling, training, scoring, importing, catalog):
     app.add_typer(commands.app)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"cosodkit {version('cosodkit')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _before_torch_loads(context: typer.Context) -> None:
+def _before_torch_loads(
+    context: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
     # Training on a CPU frees and refills maps of gigabytes, and so waits on page faults.
     if context.invoked_subcommand == "train":
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -49,7 +49,7 @@ def show(
     remove: RemoveOption = None,
     blocks: BlocksOption = None,
 ) -> None:
-    """Show a recipe's steps, shapes, weights, losses and training settings."""
+    """Show a recipe's or a checkpoint's steps, shapes, weights, losses and training settings."""
     typer.echo(models.describe(recipe, overrides or (), remove or ()))
 
 

@@ -72,4 +72,5 @@ def predict(
         backbone_weights=backbone_weights,
         progress=True,
     )
-    announce(f"Wrote {len(written)} masks to {out}")
+    others = ", ".join(str(each) for each in (cutouts, sheet, table) if each)
+    announce(f"{len(written)} masks are in {out}" + (others and f". See also {others}"))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import nn
+from torch import Tensor, nn
 
 from cosodkit_models.files import write_durably
 from cosodkit_models.model.builder import create_model
@@ -58,20 +58,7 @@ def load_checkpoint(path: str | Path, backbone_weights: str | Path | None = None
     If the checkpoint leaves out its backbone, that comes from ``backbone_weights`` or from timm.
     """
     path = find_checkpoint(path)
-    try:
-        with safe_open(path, framework="pt") as file:
-            metadata, names = file.metadata() or {}, file.keys()
-            tensors = {name: file.get_tensor(name) for name in names}
-    except SafetensorError as error:
-        raise ValueError(f"{path} is cut off, or is no safetensors file ({error}).") from None
-    if _METADATA_KEY not in metadata:
-        raise ValueError(f"{path} holds no recipe, so it is not a cosodkit checkpoint.")
-    header = json.loads(metadata[_METADATA_KEY])
-    if header["format"] > FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format {header['format']}, and this cosodkit reads up to "
-            f"{FORMAT_VERSION}. Upgrade cosodkit."
-        )
+    header, tensors = read_checkpoint(path)
     recipe, expected_hash = parse_recipe(header["recipe"]), header.get("backbone_sha256")
     source: dict[str, Any] = {"backbone.pretrained": expected_hash is not None}
     if expected_hash is not None and backbone_weights is not None:
@@ -91,3 +78,22 @@ def load_checkpoint(path: str | Path, backbone_weights: str | Path | None = None
     except RuntimeError as error:
         raise ValueError(f"The weights in {path} do not fit its recipe. {error}") from None
     return network.eval()
+
+
+def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """Return a file's header and tensors."""
+    try:
+        with safe_open(path, framework="pt") as file:
+            metadata, names = file.metadata() or {}, file.keys()
+            tensors = {name: file.get_tensor(name) for name in names}
+    except SafetensorError as error:
+        raise ValueError(f"{path} is cut off, or is no safetensors file ({error}).") from None
+    if _METADATA_KEY not in metadata:
+        raise ValueError(f"{path} holds no recipe, so it is not a cosodkit checkpoint.")
+    header = json.loads(metadata[_METADATA_KEY])
+    if header["format"] > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format {header['format']}, and this cosodkit reads up to "
+            f"{FORMAT_VERSION}. Upgrade cosodkit."
+        )
+    return header, tensors

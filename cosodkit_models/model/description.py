@@ -2,15 +2,19 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
 from cosodkit_models.model.builder import create_model, probe
+from cosodkit_models.model.checkpoint import read_checkpoint
 from cosodkit_models.model.flops import count_flops
 from cosodkit_models.model.network import Network
+from cosodkit_models.model.pretrained import find_checkpoint
 from cosodkit_models.recipe.graph import Input, Node
 from cosodkit_models.recipe.loading import Overrides, RecipeSource, load_recipe
+from cosodkit_models.recipe.schema import parse_recipe
 
 # Fixed, so that recipes compare: a block that looks across a group costs more in a larger one.
 _GROUP_SIZE = 5
@@ -19,10 +23,14 @@ _GROUP_SIZE = 5
 def describe(recipe: RecipeSource, overrides: Overrides = (), remove: Iterable[str] = ()) -> str:
     """List a recipe's steps with their shapes and weights, its losses, settings and FLOPs.
 
-    Nothing is downloaded.
+    A ``.safetensors`` checkpoint stands for the recipe that it holds. Nothing is downloaded.
     """
+    class_names = ()
+    if isinstance(recipe, str | Path) and Path(recipe).suffix == ".safetensors":
+        header, _ = read_checkpoint(find_checkpoint(recipe))
+        recipe, class_names = parse_recipe(header["recipe"]), header["class_names"]
     loaded = load_recipe(recipe, overrides, remove)
-    network = create_model(loaded, pretrained_backbone=False)
+    network = create_model(loaded, pretrained_backbone=False, class_names=class_names)
     graph, backbone = network.graph, network.backbone
     results = probe(network, graph.training_steps)
     trained = sum(weight.numel() for weight in backbone.parameters() if weight.requires_grad)

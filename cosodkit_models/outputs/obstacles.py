@@ -6,12 +6,13 @@ from pathlib import Path
 
 def obstacles(paths: Sequence[Path], may_replace: Callable[[Path], bool], why: str) -> list[str]:
     """Describe what is in the way of these files. ``why`` says why a file may not be replaced."""
-    parents = {path.parent for path in paths}
-    problems = [
-        f"{place} is a file, where a folder is needed."
-        for place in sorted(parents.union(*(parent.parents for parent in parents)))
-        if place.is_file()
-    ]
+    parents = {path.absolute().parent for path in paths}
+    files, problems = {path.absolute() for path in paths}, []
+    for place in sorted(parents.union(*(parent.parents for parent in parents))):
+        if place in files or place.is_file():
+            problems.append(f"{place} is a file, where a folder is needed.")
+        elif place.is_symlink() and not place.exists():
+            problems.append(f"{place} is a link to nothing, where a folder is needed.")
     for path in paths:
         if path.is_dir():
             problems.append(f"{path} is a folder, where a file is to be written.")

@@ -1,8 +1,10 @@
 """A contact sheet of pictures with their masks laid over them."""
 
 import math
+from functools import cache
+from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFilter, ImageOps
+from PIL import Image, ImageDraw, ImageFilter, ImageFont, ImageOps
 
 from cosodkit_models.data.reading import thumbnail_size
 from cosodkit_models.files import printable
@@ -29,7 +31,7 @@ def overlay_tile(picture: Image.Image, grey: Image.Image, caption: str, side: in
     dimmed.paste(small, mask=inside)
     tile = Image.new("RGB", (side, side + _CAPTION), _PAPER)
     tile.paste(dimmed, ((side - size[0]) // 2, (side - size[1]) // 2))
-    ImageDraw.Draw(tile).text((2, side + 3), printable(caption), _INK, font_size=12)
+    ImageDraw.Draw(tile).text((2, side + 3), printable(caption), _INK, _font())
     return tile
 
 
@@ -43,3 +45,11 @@ def contact_sheet(tiles: list[Image.Image]) -> Image.Image:
         row, column = divmod(index, columns)
         sheet.paste(tile, (column * width + _MARGIN, row * height + _MARGIN))
     return sheet
+
+
+@cache
+def _font() -> ImageFont.FreeTypeFont:
+    """Pillow's own font has no accents."""
+    from matplotlib import get_data_path
+
+    return ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 11)

@@ -10,7 +10,6 @@ from PIL import Image
 
 from cosodkit_models.data.decoding import upright
 from cosodkit_models.data.folders import mirrored
-from cosodkit_models.data.reading import read_picture
 from cosodkit_models.outputs.confidence import area, presence
 from cosodkit_models.outputs.guard import check_outputs
 from cosodkit_models.outputs.pictures import Mask, cut_out, to_grey, write_png
@@ -65,24 +64,28 @@ class Writer:
         """Whether the mask that this stamp stands for is there already."""
         return self._found.get(self.mask_path(picture)) == stamp
 
-    @property
-    def shows_pictures(self) -> bool:
-        """Whether any output needs the pictures' own pixels."""
-        return bool(self.cutouts or self.sheet)
+    def needs_pixels(self, path: Path, stamp: str) -> bool:
+        """Whether something that is still to be written shows the picture itself."""
+        return bool(self.sheet or self._missing_cutout(path, stamp))
 
-    def write(self, path: Path, stamp: str, mask: Mask, picture: Image.Image | None) -> Summary:
-        """Write a picture's files. Its pixels are needed only if this :attr:`shows_pictures`."""
-        grey = to_grey(mask)
-        write_png(grey, self.mask_path(path), stamp)
-        return self._derive(path, stamp, grey, picture, self._files(path)[1:])
-
-    def complete(self, path: Path, stamp: str) -> Summary:
-        """Write what is lacking for a picture whose mask is there already."""
-        missing = [file for file in self._files(path) if self._found.get(file) != stamp]
-        if not (missing or self.sheet or self.table):
+    def write(
+        self, path: Path, stamp: str, mask: Mask | None, picture: Image.Image | None
+    ) -> Summary:
+        """Write what a picture lacks. No ``mask`` means that its file is there already."""
+        if mask is not None:
+            write_png(grey := to_grey(mask), self.mask_path(path), stamp)
+        elif picture or self.table:
+            grey = upright(self.mask_path(path))
+        if picture and (cutout := self._missing_cutout(path, stamp)):
+            write_png(cut_out(picture, grey), cutout, stamp)
+        if not (self.sheet or self.table):
             return Summary(path, None, None)
-        picture = read_picture(path) if missing or self.sheet else None
-        return self._derive(path, stamp, upright(self.mask_path(path)), picture, missing)
+        name, levels = path.relative_to(self.images).as_posix(), np.asarray(grey)
+        sureness, tile = presence(levels), None
+        if self.sheet and picture:
+            side = tile_side(len(self.pictures))
+            tile = overlay_tile(picture, grey, f"{sureness:.0%}  {name}", side)
+        return Summary(path, (name, sureness, area(levels)), tile)
 
     def discard(self, picture: Path) -> None:
         """Delete what was made from an earlier version of a picture that now cannot be read."""
@@ -97,26 +100,9 @@ class Writer:
         if self.table:
             write_table(_COLUMNS, [each.row for each in ordered if each.row], self.table)
 
-    def _derive(
-        self,
-        path: Path,
-        stamp: str,
-        grey: Image.Image,
-        picture: Image.Image | None,
-        cutouts: Sequence[Path],
-    ) -> Summary:
-        for cutout in cutouts:
-            assert picture
-            write_png(cut_out(picture, grey), cutout, stamp)
-        if not (self.sheet or self.table):
-            return Summary(path, None, None)
-        name, levels = path.relative_to(self.images).as_posix(), np.asarray(grey)
-        sureness, tile = presence(levels), None
-        if self.sheet:
-            assert picture
-            side = tile_side(len(self.pictures))
-            tile = overlay_tile(picture, grey, f"{sureness:.0%}  {name}", side)
-        return Summary(path, (name, sureness, area(levels)), tile)
+    def _missing_cutout(self, picture: Path, stamp: str) -> Path | None:
+        path = self.cutouts and mirrored(picture, self.images, self.cutouts)
+        return path if path and self._found.get(path) != stamp else None
 
     def _files(self, picture: Path) -> list[Path]:
         folders = [self.out, self.cutouts] if self.cutouts else [self.out]

@@ -1,4 +1,4 @@
-"""Bilinear resizing of one large map on a CPU, several times faster than torch's."""
+"""Bilinear resizing of one map on a CPU, which outruns torch's at a photo's size."""
 
 import numpy as np
 import torch
@@ -25,7 +25,7 @@ def enlarge(values: Tensor, size: tuple[int, int]) -> Tensor:
 
 def centres(old: int, new: int) -> Tensor:
     """Return the centres of ``new`` pixels along a side that runs from 0 to ``old``."""
-    return (torch.arange(new) + 0.5) * (old / new)
+    return (torch.arange(new, dtype=torch.float32) + 0.5) * (old / new)
 
 
 def blend_rows(maps: Tensor, places: Tensor) -> Tensor:

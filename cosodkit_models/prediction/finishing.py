@@ -23,9 +23,9 @@ class Estimate(NamedTuple):
     """The picture's index in its group."""
     source: PictureSource
     size: tuple[int, int]
-    seen: Tensor
     logits: Tensor
-    snap_edges: bool
+    seen: Tensor | None
+    """The picture as the network saw it, if the edges are to be fitted."""
 
 
 @torch.inference_mode()
@@ -33,7 +33,7 @@ def finish(estimate: Estimate, picture: Image.Image | None = None) -> Mask:
     """Return the full-size mask. Giving the ``picture``, if it is read, spares decoding it."""
     logits = estimate.logits
     enlarged = math.prod(estimate.size) >= _LEAST_ENLARGEMENT_TO_SNAP * logits.numel()
-    if estimate.snap_edges and enlarged:
+    if estimate.seen is not None and enlarged:
         logits = snap_to_edges(logits, estimate.seen, picture or read_picture(estimate.source))
     else:
         logits = enlarge(logits, estimate.size)

@@ -129,15 +129,15 @@ def _jobs(
     if kept:
         tell(f"Keeping {len(kept)} masks that an earlier run made.")
     for path in sorted(kept):
-        yield partial(writer.complete, path, stamps[path])
+        yield partial(_write, writer, path, stamps[path], None)
     for estimate in predictor.estimates(groups, alone, skip, lambda path: path not in kept):
-        yield partial(_write, estimate, stamps[cast(Path, estimate.source)], writer)
+        path = cast(Path, estimate.source)
+        yield partial(_write, writer, path, stamps[path], estimate)
 
 
-def _write(estimate: Estimate, stamp: str, writer: Writer) -> Summary:
-    path = cast(Path, estimate.source)
-    picture = read_picture(path) if writer.shows_pictures else None
-    return writer.write(path, stamp, finish(estimate, picture), picture)
+def _write(writer: Writer, path: Path, stamp: str, estimate: Estimate | None) -> Summary:
+    picture = read_picture(path) if writer.needs_pixels(path, stamp) else None
+    return writer.write(path, stamp, finish(estimate, picture) if estimate else None, picture)
 
 
 def demo(

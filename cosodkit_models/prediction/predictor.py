@@ -20,6 +20,8 @@ from cosodkit_models.prediction.references import References
 from cosodkit_models.prediction.subgroups import Skip, subgroups
 from cosodkit_models.threads import finishing_threads, map_ahead, one_ahead
 
+_SUREST_LOGIT = 1e4
+
 
 class Predictor:
     """Masks the object that a group of pictures shares.
@@ -104,9 +106,10 @@ class Predictor:
         for group, members in parts if self.device.type == "cpu" else one_ahead(parts):
             all_logits = self._logits([member.seen for member in members], alone)
             for member, logits in zip(members, all_logits, strict=True):
+                seen = member.seen if snaps else None
                 for place, full_size in zip(member.places, member.sizes, strict=True):
                     if wanted(group[place]):
-                        yield Estimate(place, group[place], full_size, member.seen, logits, snaps)
+                        yield Estimate(place, group[place], full_size, logits, seen)
 
     @torch.inference_mode()
     def _logits(self, seen: Sequence[Tensor], alone: bool) -> Tensor:
@@ -119,7 +122,9 @@ class Predictor:
             logits = self.inference(images, [1] * len(seen) if alone else [len(seen)])
         if logits.isnan().any():
             raise FloatingPointError("The network gave NaN. Its weights are probably damaged.")
-        return resize_pixels(logits.float(), images.shape[2:])[:, 0].cpu()
+        # Interpolating between infinities would give NaN.
+        logits = logits.float().clamp(-_SUREST_LOGIT, _SUREST_LOGIT)
+        return resize_pixels(logits, images.shape[2:])[:, 0].cpu()
 
     def _read_references(self, source: ReferenceSource | None) -> References | None:
         if source is None:

@@ -29,7 +29,7 @@ def snap_to_edges(logits: Tensor, seen: Tensor, picture: Image.Image) -> Tensor:
     if not hopeful.any():
         return snapped
     rows, columns = _span(hopeful.any(1)), _span(hopeful.any(0))
-    rule = _colour_rule(logits[rows, columns], seen[:, rows, columns].contiguous() / 255)
+    rule = _colour_rule(logits[rows, columns], seen[:, rows, columns].contiguous().float() / 255)
     top, downs = _places_within(rows, logits.shape[0], height)
     left, acrosses = _places_within(columns, logits.shape[1], width)
     if not (len(downs) and len(acrosses)):  # between the pixels of a very narrow picture

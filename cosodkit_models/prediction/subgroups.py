@@ -90,11 +90,12 @@ def _deal(members: Sequence[Member], limit: int) -> list[dict[int, Member]]:
             first.places.extend(member.places)
             first.sizes.extend(member.sizes)
     count, ordered = math.ceil(len(distinct) / limit), list(distinct.values())
-    _LOG.warning(
-        "A group of %d pictures is over the limit of %d, so it goes through in %d parts. "
-        "--max-group 0 (max_group=0 in Python) keeps it whole.",
-        len(members),
-        limit,
-        count,
-    )
+    if count > 1:
+        _LOG.warning(
+            "A group of %d pictures is over the limit of %d, so it goes through in %d parts. "
+            "--max-group 0 (max_group=0 in Python) keeps it whole.",
+            len(members),
+            limit,
+            count,
+        )
     return [{each.places[0]: each for each in ordered[start::count]} for start in range(count)]

@@ -10,7 +10,7 @@ from torch import nn
 
 from cosodkit.groups import GroupSizes
 from cosodkit.names import unknown_name
-from cosodkit.registry import module_class
+from cosodkit.registry import registration
 from cosodkit_models.recipe.schema import LEVEL_NAMES, Recipe, RecipeError
 from cosodkit_models.recipe.signature import BlockSignature
 
@@ -155,9 +155,16 @@ def _signature_of(entry: dict[str, Any], where: str) -> BlockSignature:
     if "block" not in entry:
         raise RecipeError(f"{where} needs the key 'block'. It has: {', '.join(entry)}.")
     try:
-        return BlockSignature(module_class(str(entry["block"])))
+        block, kind, _ = registration(str(entry["block"]))
+        signature = BlockSignature(block)
     except ValueError as error:
         raise RecipeError(f"{where}.block: {error}") from None
+    if kind == "consensus" and not signature.takes_groups:
+        raise RecipeError(
+            f"{where}.block: {entry['block']} is a consensus block, but would not be told its "
+            "groups. Give its forward an argument named group_sizes."
+        )
+    return signature
 
 
 def _check_name(name: str, section: str) -> None:

@@ -4,11 +4,10 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import torch
-from PIL import Image
-from torchvision.transforms.v2.functional import pil_to_tensor
 
 from cosodkit import GWMatching
 from cosodkit_models import create_model
+from cosodkit_models.data.reading import read_picture, to_tensor
 
 PICTURES = Path(__file__).parents[2] / "cosodkit_models" / "demo_pictures"
 TARGET = Path(__file__).parents[2] / "tests" / "models" / "cup_on_helmet.jpg"
@@ -23,7 +22,7 @@ LAYERS = {
 @torch.no_grad()
 def main() -> None:
     paths = [TARGET, PICTURES / "coffee.jpg", PICTURES / "chelsea.jpg"]
-    images = torch.stack([pil_to_tensor(Image.open(p).resize((SIDE, SIDE))) for p in paths]) / 255
+    images = torch.stack([to_tensor(read_picture(p), (SIDE, SIDE)) for p in paths]) / 255
     backbone = create_model("default").backbone
     features, grid = backbone(backbone.prepare(images))["c5"], SIDE // PATCH
     figure, rows = plt.subplots(len(LAYERS), figsize=(9, 6.6), layout="constrained")

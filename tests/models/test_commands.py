@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from PIL import Image
 
 from cosodkit_models import Predictor, evaluate, load_checkpoint, predict, presence, train
 from cosodkit_models.files import replacing
+from cosodkit_models.outputs.sheet import overlay_tile
 from tests.pictures import TINY
 
 SETTINGS = [word for key, value in TINY.items() for word in ("--set", f"{key}={json.dumps(value)}")]
@@ -149,3 +151,34 @@ def test_presence_ignores_a_speck_and_not_a_small_object():
     assert presence(mask) == pytest.approx(1 / 80)
     mask[:10, :10] = 1
     assert presence(mask) == 1
+
+
+def test_show_takes_a_checkpoint(command, model):
+    status, output = command("show", model)
+    assert status == 0
+    assert "logits 3)" in output  # the three classes that it was trained on
+
+
+def test_the_version_is_the_packages(command):
+    assert command("--version") == (0, f"cosodkit {version('cosodkit')}\n")
+
+
+def test_an_output_in_the_way_of_another_is_refused_before_any_work(model, data_folder, tmp_path):
+    (tmp_path / "link").symlink_to("nothing")
+    for out, table in [("masks", "masks"), ("link", "table.csv")]:
+        with pytest.raises(ValueError, match="where a folder is needed"):
+            predict(data_folder / "images", tmp_path / out, model, table=tmp_path / table)
+    assert [path.name for path in tmp_path.iterdir()] == ["link"]
+
+
+def test_captions_tell_accented_letters_apart():
+    picture = Image.new("RGB", (9, 9))
+    one, other = (overlay_tile(picture, picture.convert("L"), name, 64) for name in "éü")
+    assert one != other
+
+
+def test_infinite_logits_give_a_full_mask(model):
+    network = load_checkpoint(model)
+    network.steps["mask"].register_forward_hook(lambda _, __, logits: logits + torch.inf)
+    (mask,) = Predictor(network)([Image.new("RGB", (200, 150))])
+    assert (mask == 1).all()

@@ -137,14 +137,14 @@ def test_a_clash_names_both_sides_and_spares_other_names(install):
 def test_a_file_is_run_only_by_the_option(tmp_path):
     words = ["show", "deepacg", "--set", 'steps.matched={block="mean_gate", inputs=["c5"]}']
     words += [w for key, value in TINY.items() for w in ("--set", f"{key}={json.dumps(value)}")]
-    with pytest.raises(ValueError, match=r"Unknown block 'mean_gate'.*--blocks"):
+    with pytest.raises(ValueError, match=r"(?s)Unknown block 'mean_gate'.*--blocks"):
         command(*words)
     assert "matched = mean_gate(c5)" in command(*words, "--blocks", OWN_FILE)
 
     overrides = TINY | {"steps.matched": {"block": "mean_gate", "inputs": ["c5"]}}
     save_checkpoint(create_model("deepacg", overrides=overrides), tmp_path / "model.safetensors")
     del registry._BLOCKS["mean_gate"]
-    with pytest.raises(ValueError, match=r"Unknown block 'mean_gate'.*--blocks"):
+    with pytest.raises(ValueError, match=r"(?s)Unknown block 'mean_gate'.*--blocks"):
         load_checkpoint(tmp_path / "model.safetensors")
     for _ in range(2):
         load_blocks(OWN_FILE)
@@ -212,3 +212,23 @@ def test_annotations_may_name_what_only_type_checkers_import(tmp_path):
     assert model(torch.rand(3, 3, 20, 30), [2, 1]).shape == (3, 1, 20, 30)
     block = model.steps.matched
     assert (block.channels, block.gain, list(block.group_sizes)) == (96, 0.5, [2, 1])
+
+
+def test_a_file_may_be_both_loaded_and_imported(tmp_path):
+    load_blocks(shutil.copy(OWN_FILE, tmp_path / "plugin_twice.py"))
+    import plugin_twice
+
+    assert type(create_module("mean_gate", channels=4)) is plugin_twice.MeanGate
+    with pytest.raises(ValueError, match="has that name"):
+        load_blocks(shutil.copy(OWN_FILE, tmp_path / "plugin_other.py"))
+
+
+def test_a_consensus_block_that_is_not_told_its_groups_is_refused():
+    @registry.register_module("misnamed", kind="consensus")
+    class Misnamed(torch.nn.Module):
+        def forward(self, features, sizes=None):
+            return features
+
+    step = {"steps.r5": {"block": "misnamed", "inputs": ["c5"]}}
+    with pytest.raises(ValueError, match="an argument named group_sizes"):
+        create_model("topicnet", overrides=TINY | step)

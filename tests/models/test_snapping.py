@@ -60,3 +60,14 @@ def test_a_blank_estimate_stays_blank():
     picture = Image.effect_noise((300, 200), 80).convert("RGB")
     snapped = snap_to_edges(torch.full((32, 32), -4.5), to_tensor(picture, (32, 32)), picture)
     assert_close(snapped, torch.full((200, 300), -4.5))
+
+
+def test_the_programs_default_dtype_changes_nothing():
+    picture = Image.effect_noise((300, 200), 80).convert("RGB")
+    given = torch.randn(32, 32) * 5, to_tensor(picture, (32, 32)), picture
+    expected = snap_to_edges(*given)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert_close(snap_to_edges(*given), expected)
+    finally:
+        torch.set_default_dtype(torch.float32)
