@@ -45,7 +45,7 @@ def upright(source: PictureSource) -> Image.Image:
             image.load()
             turned = turn(image, orientation(image))
             # Other readers load again at each use, and fail once their metadata is dropped.
-            if turned is image and image.format not in JPEG_FORMATS:
+            if turned is image and image.format not in (*JPEG_FORMATS, "PNG"):
                 turned = image.copy()
             turned.format = image.format
             return turned
