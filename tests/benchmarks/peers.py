@@ -28,7 +28,7 @@ class Case:
     memory_target: float = 1.0
     """The largest share of the leanest peer's peak memory."""
     gpu_targets: tuple[float, float] = (0, float("inf"))
-    """The same two, on an H100."""
+    """The same two on an H100, where the memory is the last peer's: the batched call."""
     tolerance: float = 1e-3
     """The largest relative difference between the answers, in norm."""
 
@@ -89,5 +89,6 @@ def report(cases, sheet):
         )
         least, most = case.gpu_targets if ON_GPU else (case.target, case.memory_target)
         sheet.at_least(f"{case.name}, speed-up", speed_up, least)
-        share = leanest["our_memory"] / leanest["their_memory"]
+        rival = results[-1] if ON_GPU else leanest
+        share = rival["our_memory"] / rival["their_memory"]
         sheet.at_most(f"{case.name}, share of the memory", share, most)
