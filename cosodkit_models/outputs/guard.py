@@ -47,5 +47,5 @@ def check_outputs(
     stamps = {path: stamp for path, stamp in found if stamp is not None}
     ours = {*stamps, *(path for path, is_ours in documents if path.is_file() and is_ours(path))}
     why = "was not written by cosodkit, or was edited since"
-    raise_problems(problems + obstacles(outputs, lambda path: overwrite or path in ours, why))
+    raise_problems(problems + obstacles(outputs, overwrite, why, lambda path: path in ours))
     return stamps

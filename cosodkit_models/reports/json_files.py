@@ -17,14 +17,14 @@ def json_bytes(value: Mapping[str, Any]) -> bytes:
 
 def check_scores_file(path: Path, overwrite: bool) -> None:
     """Check, before any work, that :func:`write_scores` would replace only earlier scores."""
-
-    def may_replace(path: Path) -> bool:
-        with path.open("rb") as file:
-            return overwrite or file.read(100).split()[:2] == [b"{", b'"s_measure":']
-
-    raise_problems(obstacles([path], may_replace, "was not written by evaluate"))
+    raise_problems(obstacles([path], overwrite, "was not written by evaluate", _holds_scores))
 
 
 def write_scores(path: Path, scores: Mapping[str, Any]) -> None:
     """Save what ``evaluate`` returned."""
     write_durably(path, json_bytes(scores))
+
+
+def _holds_scores(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(100).split()[:2] == [b"{", b'"s_measure":']

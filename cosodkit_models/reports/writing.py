@@ -24,7 +24,7 @@ _FILES: dict[str, Callable[[Comparison], bytes]] = {
 def check_report(out: Path, illustrated: Iterable[str], overwrite: bool) -> None:
     """Check, before any work, that a report can be written in ``out`` and destroys nothing."""
     paths = [out / name for name in (*_FILES, *map(_examples_name, illustrated))]
-    raise_problems(obstacles(paths, lambda _: overwrite, "exists"))
+    raise_problems(obstacles(paths, overwrite, "exists"))
 
 
 def write_report(
