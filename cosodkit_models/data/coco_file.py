@@ -51,23 +51,7 @@ class Member(NamedTuple):
 
 def read_groups(path: Path, min_area: float) -> dict[str, list[Member]]:
     """Return, by folder name, the pictures of which a category covers ``min_area`` or more."""
-    return _find_members(_read(path), min_area)
-
-
-def _read(path: Path) -> _Instances:
-    try:
-        return _Instances.model_validate_json(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not JSON in UTF-8: {error}") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"][:3])) or "the file"
-        raise ValueError(
-            f"{path} is not a COCO instances file with segmentations. In {place}: {first['msg']}."
-        ) from None
-
-
-def _find_members(instances: _Instances, min_area: float) -> dict[str, list[Member]]:
+    instances = _read(path)
     pictures = {picture.id: picture for picture in instances.images}
     used = {annotation.category_id for annotation in instances.annotations}
     categories = [category for category in instances.categories if category.id in used]
@@ -98,6 +82,19 @@ def _find_members(instances: _Instances, min_area: float) -> dict[str, list[Memb
         if run_lengths.area(code) >= max(min_area * picture.height * picture.width, 1):
             groups[names[category]].append(Member(picture, code))
     return groups
+
+
+def _read(path: Path) -> _Instances:
+    try:
+        return _Instances.model_validate_json(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{path} is not JSON in UTF-8: {error}") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"][:3])) or "the file"
+        raise ValueError(
+            f"{path} is not a COCO instances file with segmentations. In {place}: {first['msg']}."
+        ) from None
 
 
 def _codes(annotation: _Annotation, picture: _Picture, where: str) -> Iterator[Any]:

@@ -13,6 +13,7 @@ from cosodkit_models.devices import autocast
 from tests.benchmarks.measure import DEVICE, ON_GPU, median_seconds, peak_bytes, seconds
 from tests.benchmarks.photos import load_photos, make_data
 from tests.benchmarks.recipes import training_step
+from tests.benchmarks.sheet import milliseconds
 from tests.reference.networks import literal_deepacg, literal_topicnet
 
 IMAGES = 20
@@ -56,7 +57,7 @@ def inference(name, sheet):
     over = our_time / convolutions_alone(network, images)
     sheet.row(
         name,
-        *(f"{1e3 * each / IMAGES:.3g}" for each in (their_time, our_time)),
+        *(milliseconds(each / IMAGES) for each in (their_time, our_time)),
         f"{their_time / our_time:.1f}x",
         f"{over:.2f}",
         *(f"{peak_bytes(call) / 1e6:,.0f}" for call in reversed(calls)),
@@ -67,7 +68,7 @@ def inference(name, sheet):
     if ON_GPU and name == "topicnet":
         with autocast(DEVICE, "bfloat16"):
             half = median_seconds(calls[:1], sheet.seconds)[0]
-        sheet.row(f"{name}, bfloat16", "", f"{1e3 * half / IMAGES:.3g}", *[""] * 5)
+        sheet.row(f"{name}, bfloat16", "", milliseconds(half / IMAGES), *[""] * 5)
         sheet.at_least(
             "topicnet, images a second", IMAGES / min(half, our_time), GPU_IMAGES_A_SECOND
         )
