@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosodkit.losses.mask_loss import MaskLoss, Reduction
+from cosodkit.losses.mask_loss import MaskLoss, Reduction, emptiness
 from cosodkit.registry import register_module
 
 
@@ -25,11 +25,13 @@ class WBCELoss(MaskLoss):
     ``-mean(w T log M + (1 - w)(1 - T) log(1 - M))``, where ``M = sigmoid(logits)`` and ``w`` is the
     share of the image that is background. The paper's minus between the terms is a slip.
     An empty or a full mask would give its only class a weight of zero, so it takes ``w = 1/2``.
+    A soft target that is all but empty or full, within 0.1, gets a weight between the two.
     """
 
     def per_image(self, logits: Tensor, target: Tensor) -> Tensor:
         background = 1 - target.mean(1)
-        weight = torch.where((background == 0) | (background == 1), 0.5, background)
+        one_class = emptiness(target) + emptiness(1 - target)
+        weight = background + one_class * (0.5 - background)
         log_mask = F.logsigmoid(logits)
         on_object = (target * log_mask).mean(1)
         on_background = ((1 - target) * (log_mask - logits)).mean(1)

@@ -13,6 +13,9 @@ from cosodkit.resize import resize_pixels
 
 Reduction: TypeAlias = Literal["mean", "sum"]
 
+# Resizing, rounding and label smoothing leave values below this in a target that shows nothing.
+_FAINTEST_OBJECT = 0.1
+
 
 def float_target(target: Tensor) -> Tensor:
     """Check a target (N, 1, H, W), which may be boolean, and return it as floats."""
@@ -20,6 +23,11 @@ def float_target(target: Tensor) -> Tensor:
         target = target.float()
     check_masks(target, "target")
     return target
+
+
+def emptiness(target: Tensor) -> Tensor:
+    """Return (N) for targets (N, pixels): 1 if all zero, falling to 0 as the peak reaches 0.1."""
+    return (1 - target.amax(1) / _FAINTEST_OBJECT).clamp(0, 1)
 
 
 class MaskLoss(nn.Module):

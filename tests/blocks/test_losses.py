@@ -1,15 +1,18 @@
 import math
+from functools import partial
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 from cosodkit import (
+    BackgroundIoULoss,
     BCELoss,
     ClassBCELoss,
     ClassCELoss,
     ContrastiveLoss,
     DiceLoss,
+    FocalLoss,
     IoULoss,
     WBCELoss,
 )
@@ -20,6 +23,7 @@ MASK = torch.tensor([0.8, 0.4, 0.2, 0.1], dtype=torch.float64).view(1, 1, 2, 2)
 TARGET = torch.tensor([1.0, 0, 0, 0]).view(1, 1, 2, 2)
 SOFT_TARGET = torch.tensor([1.0, 0.5, 0, 0]).view(1, 1, 2, 2)
 MASK_LOSSES = [IoULoss(), IoULoss("minmax"), DiceLoss(), BCELoss(), WBCELoss()]
+OVERLAP_LOSSES = [IoULoss, partial(IoULoss, "minmax"), DiceLoss]
 
 
 @pytest.mark.parametrize(
@@ -112,3 +116,41 @@ def test_iou_grows_with_a_false_masks_area_only_on_an_empty_target():
     assert IoULoss(empty_area=0.2)(logits, target).item() == pytest.approx(0.3 / 0.5)
     target[..., :2] = 1
     assert IoULoss(empty_area=0.2)(logits, target).item() == pytest.approx(1 / 3)
+
+
+@pytest.mark.parametrize("make", OVERLAP_LOSSES)
+def test_overlap_losses_on_an_empty_target_by_hand(make):
+    logits, area = MASK.logit().requires_grad_(), 1.5 / 4
+    value = make()(logits, 0 * TARGET)
+    assert value.item() == pytest.approx(area / (area + 0.2))
+    slope = 0.2 / (area + 0.2) ** 2 * MASK * (1 - MASK) / 4
+    assert_close(torch.autograd.grad(value, logits)[0], slope)
+    published = make(empty_area=0)(logits, 0 * TARGET)
+    assert published == 1
+    assert_close(torch.autograd.grad(published, logits)[0], 0 * slope, rtol=0, atol=1e-15)
+
+
+@pytest.mark.parametrize("make", [*OVERLAP_LOSSES, BackgroundIoULoss])
+@pytest.mark.parametrize("peak", [0.11, 0.5, 1.0])
+def test_empty_area_leaves_a_target_of_one_pixel_alone(make, peak):
+    logits, target = torch.randn(2, 1, 9, 9), torch.zeros(2, 1, 9, 9)
+    target[0, 0, 4, 4] = peak
+    target[1] = 1 - target[0]
+    assert make()(logits, target).equal(make(empty_area=0)(logits, target))
+
+
+@pytest.mark.parametrize(
+    ("loss", "full"),
+    [
+        *((loss, False) for loss in [*MASK_LOSSES, FocalLoss()]),
+        *((loss, True) for loss in [BackgroundIoULoss(), BackgroundIoULoss("minmax"), WBCELoss()]),
+    ],
+)
+@pytest.mark.parametrize("residue", [0, 1e-7, 1 / 255, 0.05, -0.005])
+@pytest.mark.parametrize("where", [(3, 3), ...])
+def test_a_target_of_all_but_one_class_keeps_a_useful_gradient(loss, full, residue, where):
+    logits, target = torch.zeros(1, 1, 200, 200, requires_grad=True), torch.zeros(1, 1, 200, 200)
+    target[0, 0][where] = residue
+    loss(logits, 1 - target if full else target).backward()
+    downward = -logits.grad if full else logits.grad
+    assert downward.sum() > 0.05  # cross-entropy gives 0.5
