@@ -42,7 +42,7 @@ class FasterAttention(TorchFunctionMode):
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor:
     plain = options.get("attn_mask") is None and options.get("scale") is None
-    if not plain or any(options.values()) or not _suits_products(query, key):
+    if not plain or any(options.values()) or not _suits_products(query, key, value):
         return F.scaled_dot_product_attention(query, key, value, **options)
     tensors, half = (query, key, value), query.dtype == torch.bfloat16
     image_fits = query.shape[1:3].numel() * key.shape[2] <= _MOST_SCORES
@@ -56,12 +56,14 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor
     return F.scaled_dot_product_attention(*tensors)
 
 
-def _suits_products(query: Tensor, key: Tensor) -> bool:
+def _suits_products(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    """Whether the operands can be taken head by head: none is empty, and none broadcasts."""
     return (
         query.is_cpu
         and not torch.compiler.is_compiling()
-        and query.ndim == 4
-        and query.shape[:2] == key.shape[:2]
+        and query.ndim == key.ndim == value.ndim == 4
+        and query.shape[:2] == key.shape[:2] == value.shape[:2]
+        and query.numel() > 0
         and 0 < query.shape[2] * key.shape[2] <= _MOST_SCORES
     )
 

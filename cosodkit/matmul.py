@@ -16,7 +16,7 @@ _LEAST_WORK = 2**23
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
-    """Return ``left @ right`` for two matrices, or for two equally long batches of them."""
+    """Return ``left @ right``, faster for two matrices or two equally long batches of them."""
     if not suits_onednn(left, right):
         return left @ right
     if torch.is_grad_enabled() and (left.requires_grad or right.requires_grad):
@@ -26,9 +26,9 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Return ``torch.nn.functional.linear`` of the same arguments."""
-    flat = inputs.reshape(-1, inputs.shape[-1])
-    if not suits_onednn(flat, weight.T):
+    if not _suits_linear(inputs, weight, bias):
         return torch.nn.functional.linear(inputs, weight, bias)
+    flat = inputs.reshape(-1, inputs.shape[-1])
     if torch.is_grad_enabled():
         product = matmul(flat, weight.T) if bias is None else matmul(flat, weight.T).add_(bias)
     else:
@@ -37,11 +37,33 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def suits_onednn(left: Tensor, right: Tensor) -> bool:
-    """Whether :func:`matmul` gives this product to oneDNN."""
+    """Whether :func:`matmul` gives this product to oneDNN, which does not broadcast."""
     return (
-        left.shape[-2] * left.shape[-1] * right.shape[-1] >= _LEAST_WORK
-        and left.is_cpu
-        and left.dtype == right.dtype == torch.float32
+        2 <= left.ndim == right.ndim <= 3
+        and left.shape[-2] * left.shape[-1] * right.shape[-1] >= _LEAST_WORK
+        and _onednn_takes(left, right)
+        and left.shape[:-2] == right.shape[:-2]
+        and left.shape[-1] == right.shape[-2]
+        and len(left) > 0
+    )
+
+
+def _suits_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    return (
+        weight.ndim == 2
+        and inputs.numel() * weight.shape[0] >= _LEAST_WORK
+        and _onednn_takes(inputs, weight)
+        and inputs.shape[-1:] == weight.shape[1:]
+        and (bias is None or (_onednn_takes(bias) and bias.shape == weight.shape[:1]))
+    )
+
+
+def _onednn_takes(*tensors: Tensor) -> bool:
+    return (
+        all(
+            each.is_cpu and each.dtype == torch.float32 and each.layout == torch.strided
+            for each in tensors
+        )
         and not _is_being_transformed()
         and not torch.is_autocast_enabled("cpu")
         and torch.backends.mkldnn.is_available()
@@ -66,6 +88,8 @@ def _multiply(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor
         return products[0][None] if len(products) == 1 else torch.stack(products)
     # Any other layout of the right factor falls to oneDNN's slow reference kernel.
     weight = right.T if right.T.is_contiguous() else right.contiguous().T
+    # oneDNN reads the bias as a dense vector, whatever its stride.
+    bias = None if bias is None else bias.contiguous()
     return torch.ops.mkldnn._linear_pointwise(left, weight, bias, "none", [], "")
 
 
