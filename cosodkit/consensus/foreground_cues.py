@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cosodkit.checks import check_counts, check_fractions, check_maps, check_same_images
@@ -95,9 +94,8 @@ class ForegroundCues(nn.Module):
         self, unit: Tensor, foreground: Tensor, others: Tensor, sizes: Sequence[int]
     ) -> Tensor:
         """Return agreements 2 and 3 as (N, P, 2); both are 0 for a group of one."""
-        regions = F.adaptive_avg_pool2d(to_maps(unit, foreground) * foreground, self.grid)
-        regions = unit_length(to_tokens(regions))
-        doubt = 1 - F.adaptive_max_pool2d(foreground, self.grid).flatten(1)
+        sums, peaks = _pool_regions(unit, foreground, self.grid)
+        regions, doubt = unit_length(sums), 1 - peaks
         supports, start = [], 0
         for group, keys, penalty in zip(
             unit.split(sizes), regions.split(sizes), doubt.split(sizes), strict=True
@@ -117,6 +115,29 @@ class ForegroundCues(nn.Module):
     def _weakening(self, members: Tensor) -> Tensor:
         by_group, by_image = torch.rand(2, len(members), device=members.device) * self.jitter
         return ((1 - by_group[members.argmax(1)]) * (1 - by_image / 2))[:, None, None]
+
+
+def _pool_regions(tokens: Tensor, weights: Tensor, grid: int) -> tuple[Tensor, Tensor]:
+    """Return each region's weighted sum of tokens (N, grid**2, C), and its largest weight.
+
+    The regions are those of adaptive pooling, which is not used: where the grid does not divide
+    the map, MPS refuses the average and gets the maximum wrong. Weights (N, 1, H, W) are positive.
+    """
+    height, width = weights.shape[2:]
+    rows = _windows(height, grid, weights)
+    columns = rows if width == height else _windows(width, grid, weights)
+    in_rows = weights.transpose(1, 2) * columns  # (N, H, grid, W)
+    sums = rows @ (in_rows @ tokens.unflatten(1, (height, width))).flatten(2)
+    peaks = (rows[:, :, None] * in_rows.amax(3)[:, None]).amax(2)
+    return sums.reshape(len(tokens), grid**2, -1), peaks.flatten(1)
+
+
+def _windows(size: int, grid: int, like: Tensor) -> Tensor:
+    """Return (grid, size): 1 where one of ``grid`` equal parts of an axis overlaps a position."""
+    # In units of 1 / grid of a position, so that all edges are whole numbers.
+    starts = torch.arange(0, grid * size, size, device=like.device)[:, None]
+    offsets = torch.arange(0, grid * size, grid, device=like.device) - starts
+    return ((offsets > -grid) & (offsets < size)).to(like.dtype)
 
 
 def _shares(votes: Tensor) -> Tensor:

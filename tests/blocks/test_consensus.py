@@ -6,6 +6,7 @@ from functools import partial
 import ot
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
@@ -271,6 +272,21 @@ def test_foreground_cues_equal_a_loop_over_pairs_of_images():
             support = support + vote / sum(votes.values()) * torch.stack(scores).amax(0)
         expected = torch.stack([cosine(image, shared), support, cosine(image, pooled(image))])
         assert_same(cues[image, [0, 1, 9]], expected, [x, logits])
+
+
+@pytest.mark.parametrize(
+    ("height", "width", "grid"), [(18, 18, 4), (24, 24, 4), (5, 7, 3), (2, 9, 4), (1, 1, 4)]
+)
+def test_foreground_cues_regions_are_those_of_adaptive_pooling(height, width, grid):
+    x, logits = features(2, 5, height, width), features(2, 1, height, width)
+    unit, weights = x / x.norm(dim=1, keepdim=True), logits.sigmoid() + 1e-4
+    regions = F.normalize(F.adaptive_avg_pool2d(unit * weights, grid).flatten(2), dim=1)
+    peaks = F.adaptive_max_pool2d(weights, grid).flatten(1)[..., None, None]
+    scores = torch.einsum("nchw,nck->nkhw", unit, regions.flip(0)) + peaks.flip(0) - 1
+    with torch.profiler.profile() as profile:
+        cues = ForegroundCues(grid)(x, logits)
+    assert not [event.name for event in profile.events() if "adaptive" in event.name]  # for MPS
+    assert_same(cues[:, 1], scores.amax(1), [x, logits])
 
 
 def test_foreground_cues_single_out_a_stranger_and_jitter_only_in_training():
