@@ -29,14 +29,14 @@ def test_the_kernels_pass_in_the_interpreter(triton):
     assert "skipped" not in done.stdout
 
 
-def test_every_kernel_compiles_for_sm_90_with_wide_loads(triton, monkeypatch):
-    target = triton.backends.compiler.GPUTarget("cuda", 90, 32)
-    h100 = SimpleNamespace(
-        get_current_device=lambda: "sm_90",
+def compile_kernels(triton, monkeypatch, *target):
+    """Return the kernels of a forward and a backward pass, compiled for a GPU that is absent."""
+    driver = SimpleNamespace(
+        get_current_device=lambda: target,
         get_current_stream=lambda device: 0,
-        get_current_target=lambda: target,
+        get_current_target=lambda: triton.backends.compiler.GPUTarget(*target),
     )
-    monkeypatch.setattr(triton.runtime.driver, "_active", h100)
+    monkeypatch.setattr(triton.runtime.driver, "_active", driver)
     compiled = set()
 
     def compile_only(run, kernel, *args, **options):
@@ -48,10 +48,22 @@ def test_every_kernel_compiles_for_sm_90_with_wide_loads(triton, monkeypatch):
             cost = torch.empty(count, 196, m, device="meta", requires_grad=True)
             sinkhorn(cost, steps=steps).value.sum().backward()
     assert len(compiled) == len({kernel.name for kernel in compiled}) == 5
-    for kernel in compiled:
+    return compiled
+
+
+def test_every_kernel_compiles_for_sm_90_with_wide_loads(triton, monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", None)
+    for kernel in compile_kernels(triton, monkeypatch, "cuda", 90, 32):
         assert kernel.asm["cubin"]
         assert ".target sm_90" in kernel.asm["ptx"]
         assert "ld.global.v4" in kernel.asm["ptx"]
+        assert ".maxnreg 128" in kernel.asm["ptx"]
+
+
+def test_every_kernel_compiles_for_rocm(triton, monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", "7.0")
+    for kernel in compile_kernels(triton, monkeypatch, "hip", "gfx942", 64):
+        assert kernel.asm["hsaco"]
 
 
 @pytest.mark.parametrize("size", [(30, 196, 784), (20, 196, 3724), (6, 784, 1568)])

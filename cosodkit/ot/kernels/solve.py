@@ -47,7 +47,9 @@ class _Launcher:
         problems, n, m = matrix.shape
         tiling = choose_tiling(problems, n, m, matrix.itemsize, _processors(matrix.device))
         self.grid = problems, tiling.parts
-        self.options = {"num_warps": tiling.warps, "maxnreg": REGISTERS}
+        self.options = {"num_warps": tiling.warps}
+        if torch.version.hip is None:  # Triton's AMD backend refuses this option
+            self.options["maxnreg"] = REGISTERS
         self.head = matrix, *shared
         self.tail = n, m // tiling.vector, tiling.rows, tiling.columns, tiling.vector
 
