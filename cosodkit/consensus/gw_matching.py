@@ -1,5 +1,7 @@
 """Gromov-Wasserstein matching, from DeepACG (Zhang et al., CVPR 2021), section 3.1."""
 
+import warnings
+
 import torch
 from torch import Tensor
 
@@ -8,7 +10,7 @@ from cosodkit.consensus.matching import Planner, TransportMatching, cosine_cost
 from cosodkit.consensus.pairing import Pairing
 from cosodkit.groups import split_groups
 from cosodkit.ot.geometry import Geometry
-from cosodkit.ot.gromov_solver import GromovSolver
+from cosodkit.ot.gromov_solver import SINKHORN_STEPS, GromovSolver
 from cosodkit.ot.subspace import principal_coordinates
 from cosodkit.registry import register_module
 
@@ -39,7 +41,7 @@ class GWMatching(TransportMatching):
         eta: float = 0.5,
         keep: float | None = None,
         steps: int = 10,
-        sinkhorn_steps: int = 20,
+        sinkhorn_steps: int = SINKHORN_STEPS,
         warm_start: bool = True,
         rank: int | None = None,
         semi_relaxed: bool = False,
@@ -48,7 +50,14 @@ class GWMatching(TransportMatching):
         self.epsilon, self.alpha, self.eta, self.keep = epsilon, alpha, eta, keep
         self.steps, self.sinkhorn_steps, self.warm_start = steps, sinkhorn_steps, warm_start
         self.rank, self.semi_relaxed = rank, semi_relaxed
-        self._solver()  # refuses bad settings now rather than at the first call
+        solver = self._solver()  # refuses bad settings now rather than at the first call
+        solver.warn_of_unused_settings(stacklevel=2)
+        if rank is not None and alpha == 0:
+            warnings.warn(
+                f"rank={rank} has no effect, because alpha=0 gives the structures no weight. "
+                "Leave rank out, or raise alpha.",
+                stacklevel=2,
+            )
 
     def extra_repr(self) -> str:
         return f"epsilon={self.epsilon}, alpha={self.alpha}, steps={self.steps}, rank={self.rank}"

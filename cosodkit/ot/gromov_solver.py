@@ -1,6 +1,7 @@
 """The mirror-descent iteration behind every Gromov-Wasserstein variant."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -11,10 +12,11 @@ from torch import Tensor
 
 from cosodkit.checks import check_counts, check_fractions, check_positive
 from cosodkit.ot.geometry import Geometry
-from cosodkit.ot.measures import transport_cost
 from cosodkit.ot.numerics import smallest_entry
 from cosodkit.ot.scaling import scale_to_marginals
 from cosodkit.ot.stopping import EarlyStop, check_tolerance
+
+SINKHORN_STEPS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,16 @@ class GromovSolver:
         check_counts(steps=self.steps, sinkhorn_steps=self.sinkhorn_steps)
         check_tolerance(self.tolerance)
 
+    def warn_of_unused_settings(self, stacklevel: int) -> None:
+        """Warn of each setting that was changed from its default but has no effect."""
+        for name, default in (("sinkhorn_steps", SINKHORN_STEPS), ("warm_start", True)):
+            if self.semi_relaxed and (value := getattr(self, name)) != default:
+                warnings.warn(
+                    f"{name}={value} has no effect, because semi_relaxed=True takes no Sinkhorn "
+                    f"steps. Leave {name} out.",
+                    stacklevel=stacklevel + 1,
+                )
+
     def plan(self, geometry: Geometry, cost: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
         """Return the plans (B, n, m). ``cost`` is needed only if ``alpha < 1``."""
         descent = self._semi_relaxed_plans if self.semi_relaxed else self._balanced_plans
@@ -55,13 +67,6 @@ class GromovSolver:
                 break
             previous = plan.detach()
         return stop.plan
-
-    def value(self, geometry: Geometry, cost: Tensor | None, plan: Tensor) -> Tensor:
-        """Return ``(1 - alpha) <cost, P> + alpha <L(P), P>``."""
-        value = self.alpha * geometry.distortion(plan)
-        if cost is None:
-            return value
-        return value + (1 - self.alpha) * transport_cost(plan, cost)
 
     @property
     def _keep(self) -> float:
@@ -112,7 +117,11 @@ class GromovSolver:
         b = b / b.sum(1, keepdim=True)
         affinity = self._descend(geometry.independent_cross_term(a, b), cost, None)
         columns, column_sums = _log_weights(b), b * a.sum(1, keepdim=True)
-        padded_rows, padded_columns = (a == 0)[:, :, None], b == 0
+        padded_columns = b == 0
+        if cost is not None:  # a row with no allowed pair loses its mass, as in Sinkhorn's steps
+            best = (affinity.detach() + b.detach().log()[:, None]).amax(2)
+            a = a.masked_fill(best == -math.inf, 0.0)
+        padded_rows = (a == 0)[:, :, None]
         while True:
             column_term = geometry.column_term(column_sums)
             columns = (

@@ -5,7 +5,8 @@ from torch import Tensor
 
 from cosodkit.checks import check_counts, check_positive
 from cosodkit.ot.batch import Transport, check_matrices, solve_batch
-from cosodkit.ot.measures import marginal_error, transport_cost
+from cosodkit.ot.costs import BoundedCost
+from cosodkit.ot.measures import marginal_error
 from cosodkit.ot.scaling import scale_to_marginals
 from cosodkit.ot.stopping import EarlyStop, check_tolerance
 
@@ -27,7 +28,7 @@ def sinkhorn(
     steps taken, and reach ``cost``, ``a`` and ``b``.
 
     Args:
-        cost: (..., n, m). ``inf`` forbids a pair.
+        cost: (..., n, m). ``inf`` forbids a pair, and so does a cost near the dtype's largest.
         a: (..., n), uniform by default. A weight of zero leaves its point out, and gets
             no gradient.
         b: (..., m), with the same mass as ``a``.
@@ -45,8 +46,9 @@ def sinkhorn(
     check_tolerance(tolerance)
 
     def solve(a: Tensor, b: Tensor, cost: Tensor) -> tuple[Tensor, Tensor]:
-        plan = sinkhorn_plan(cost, a, b, epsilon, steps, tolerance)
-        return plan, transport_cost(plan, cost)
+        bounded = BoundedCost(cost, a, b, epsilon)
+        plan = sinkhorn_plan(bounded.matrix, a, b, epsilon, steps, tolerance)
+        return plan, bounded.total(plan)
 
     return solve_batch(solve, {"cost": cost}, a, b, (cost.shape[-2], cost.shape[-1]))
 

@@ -10,6 +10,7 @@ from cosodkit.ot import gromov_wasserstein, gromov_wasserstein_features, sinkhor
 from tests.compare import assert_same, leaf
 from tests.ot.strategies import problem, problems
 
+pytestmark = pytest.mark.filterwarnings("ignore:cost has no effect")  # alphas includes 1
 epsilons = st.sampled_from([0.05, 0.2, 1.0])
 alphas = st.sampled_from([0.0, 0.3, 1.0])
 counts = st.integers(1, 5)

@@ -15,6 +15,7 @@ from cosodkit.ot import fused_sinkhorn, sinkhorn
 from cosodkit.ot.scaling import scale_to_marginals
 from cosodkit.testing.nested import convert, flatten
 from cosodkit.testing.trial import gradients
+from tests.ot.outcomes import outcome_in_log_domain, solver_outcome
 from tests.reference.transport import log_sinkhorn
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
@@ -101,6 +102,22 @@ def test_a_point_with_no_allowed_pair_loses_its_mass():
     plan, _, error, _ = assert_as_eager(lambda cost: sinkhorn(cost, steps=2), [cost])
     assert plan.sum().item() == pytest.approx(3 / 4)
     assert error > 1 / 4
+
+
+@pytest.mark.parametrize("name", ["sinkhorn", "balanced"])
+@pytest.mark.parametrize(("dtype", "error"), [(torch.float32, 1e-4), (torch.float64, 1e-9)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_largest_costs_forbid_or_force_a_pair(name, dtype, error, sign):
+    cost, _, a, b = (each[0] for each in problems(1, 3, 6))
+    inputs = [*torch.rand(9, 2).double().split([3, 6]), cost, a / 3, b / 3]
+    cost[1, 2] = sign * 1e3
+    expected = outcome_in_log_domain(name, inputs, 0.1, 2)
+    cost[1, 2] = sign * torch.finfo(dtype).max
+    with fused_sinkhorn():
+        found = solver_outcome(name, [each.to(DEVICE, dtype) for each in inputs], 0.1, 2)
+    assert all(each.isfinite().all() for each in found.values())
+    for key in (key for key in found if sign > 0 or key.startswith("plan")):
+        assert_close(found[key].cpu().double(), expected[key], rtol=error, atol=error)
 
 
 def test_nan_spoils_its_own_problem_and_no_other(cut):
