@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from cosodkit_models.model.backbone import Backbone
 from cosodkit_models.model.freezing import open_frozen_gates, select_trainable
 from cosodkit_models.model.network import Network
 from cosodkit_models.recipe.graph import Node, call, fetch
+from cosodkit_models.recipe.limits import asks_for_more, check_parameters
 from cosodkit_models.recipe.loading import Overrides, RecipeSource, load_recipe
 from cosodkit_models.recipe.schema import Recipe, RecipeError
 from cosodkit_models.recipe.signature import width_of
@@ -65,17 +67,16 @@ def probe(network: Network, steps: Sequence[Node]) -> dict[str, Any]:
 
 @torch.no_grad()
 def _add_blocks(network: Network) -> None:
-    classes = len(network.class_names) or _COCO_SEG_CLASSES
     with _blaming(f"backbone {network.backbone.name} at image_size {network.recipe.image_size}"):
         results = probe(network, [])
     for step in network.graph.training_steps:
         with _blaming(f"steps.{step.name}"):
             if step.owner not in network.steps:
-                network.steps[step.owner] = _create_block(step, results, classes)
+                network.steps[step.owner] = _create_block(step, results, network)
             results[step.name] = call(network.steps[step.owner], step, results, PROBE_GROUPS)
     for loss in network.graph.losses:
         with _blaming(f"losses.{loss.name}"):
-            network.losses[loss.name] = _create_block(loss, results, classes)
+            network.losses[loss.name] = _create_block(loss, results, network)
             value = call(network.losses[loss.name], loss, results, PROBE_GROUPS)
             if not (isinstance(value, Tensor) and value.ndim == 0):
                 raise ValueError(f"{loss.block} is not a loss: its result is no scalar.")
@@ -87,13 +88,17 @@ def _add_blocks(network: Network) -> None:
         )
 
 
-def _create_block(node: Node, results: dict[str, Any], classes: int) -> nn.Module:
+def _create_block(node: Node, results: dict[str, Any], network: Network) -> nn.Module:
     inputs = fetch(node.inputs, results)
     widths = node.signature.width_options(len(inputs))
     inferred = {option: width_of(inputs[at]) for option, at in widths.items()}
     if "num_classes" in node.signature.options:
-        inferred["num_classes"] = classes
-    return node.signature.block(**inferred | node.arguments).eval()
+        inferred["num_classes"] = len(network.class_names) or _COCO_SEG_CLASSES
+    create = partial(node.signature.block, **inferred | node.arguments)
+    if asks_for_more(node.signature, node.arguments):
+        built = [*network.steps.parameters(), *network.losses.parameters()]
+        check_parameters(create, sum(each.numel() for each in built))
+    return create().eval()
 
 
 @contextmanager

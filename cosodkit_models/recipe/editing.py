@@ -1,12 +1,15 @@
 """How one recipe table changes another: inheritance, removal and overrides."""
 
-import tomllib
+from tomllib import TOMLDecodeError
 from typing import Any, TypeAlias
 
 from cosodkit.names import unknown_name
+from cosodkit_models.recipe.limits import check_nesting, read_toml
 from cosodkit_models.recipe.schema import RecipeError
 
 Table: TypeAlias = dict[str, Any]
+
+_MOST_QUOTED = 60
 
 
 def merge(base: Table, changes: Table, path: tuple[str, ...] = ()) -> Table:
@@ -51,6 +54,7 @@ def nest(dotted_key: str, value: Any) -> Table:
     """
     for key in reversed(dotted_key.split(".")):
         value = {key: value}
+    check_nesting(value, f"The override of {dotted_key[:_MOST_QUOTED]}")
     return value
 
 
@@ -64,8 +68,8 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     if not (key and equals):
         raise RecipeError(f"Cannot read the override {text!r}. Write it as KEY=VALUE.")
     try:
-        return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError as error:
+        return key, read_toml(f"value = {value}", f"The override of {key[:_MOST_QUOTED]}")["value"]
+    except TOMLDecodeError as error:
         if value.startswith(("[", "{", '"', "'")):
             raise RecipeError(
                 f"The value of {key} is not TOML: {value} ({error}). Strings inside a list or a "

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
+from itertools import repeat
 from typing import Any, TypeAlias
 
 from torch import nn
@@ -11,6 +12,7 @@ from torch import nn
 from cosodkit.groups import GroupSizes
 from cosodkit.names import unknown_name
 from cosodkit.registry import registration
+from cosodkit_models.recipe.limits import MOST_LINKS, check_options
 from cosodkit_models.recipe.schema import LEVEL_NAMES, Recipe, RecipeError
 from cosodkit_models.recipe.signature import BlockSignature
 
@@ -78,7 +80,7 @@ class Graph:
         nodes = {}
         for name, entry in recipe.steps.items():
             if isinstance(entry, str):
-                self._reference(entry, f"steps.{name}", (name,))
+                self._reference(entry, f"steps.{name}", [name])
             else:
                 nodes[name] = self._step(name, entry)
         self.losses = [self._loss(name, entry) for name, entry in recipe.losses.items()]
@@ -94,6 +96,9 @@ class Graph:
         self.inference_steps = [nodes[name] for name in order if name in for_output]
         self.training_steps = [nodes[name] for name in order if name in for_training]
         self.levels = [name for name in LEVEL_NAMES if name in for_training]
+        for section, built in (("steps", self.training_steps), ("losses", self.losses)):
+            for node in built:
+                check_options(node.signature, node.arguments, f"{section}.{node.owner}")
 
     def _step(self, name: str, entry: dict[str, Any]) -> Node:
         if "reuse" not in entry:
@@ -132,18 +137,25 @@ class Graph:
 
     def _input(self, source: Any, where: str) -> Input:
         if isinstance(source, list):
-            return [self._input(item, where) for item in source]
+            # A comprehension would take two frames of the stack for each level.
+            return list(map(self._input, source, repeat(where)))
         return self._reference(str(source), where)
 
-    def _reference(self, text: str, where: str, aliases: tuple[str, ...] = ()) -> Reference:
+    def _reference(self, text: str, where: str, aliases: Iterable[str] = ()) -> Reference:
         name, *fields = text.split(".")
-        if name in aliases:
-            raise RecipeError(f"These aliases form a cycle: {' -> '.join([*aliases, name])}.")
+        chain = dict.fromkeys(aliases)
+        while isinstance(entry := self._steps.get(name), str):
+            if name in chain:
+                raise RecipeError(f"These aliases form a cycle: {' -> '.join([*chain, name])}.")
+            if len(chain) == MOST_LINKS:
+                raise RecipeError(
+                    f"{where}: its chain of aliases is over the limit of {MOST_LINKS:,}."
+                )
+            chain[name] = None
+            text = ".".join([entry, *fields])
+            name, *fields = text.split(".")
         if name not in self._steps and name not in _GIVEN:
             raise RecipeError(f"{where}: {unknown_name('input', name, [*_GIVEN, *self._steps])}")
-        entry = self._steps.get(name)
-        if isinstance(entry, str):
-            return self._reference(".".join([entry, *fields]), where, (*aliases, name))
         if fields and entry is None:
             raise RecipeError(f"{where}: {name} is a tensor, and has no field {fields[0]!r}.")
         if fields and entry is not None and "block" in entry:

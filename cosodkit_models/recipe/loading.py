@@ -1,8 +1,8 @@
 """Find a recipe, apply what it extends and the caller's changes, and check the result."""
 
-import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from tomllib import TOMLDecodeError
 from typing import Any, TypeAlias
 
 from cosodkit.names import unknown_name
@@ -11,6 +11,7 @@ from cosodkit_models.recipe.catalog import list_recipes, named_recipe
 from cosodkit_models.recipe.editing import Table
 from cosodkit_models.recipe.graph import Graph
 from cosodkit_models.recipe.idle_changes import refuse_idle_keys, refuse_misspelt_steps
+from cosodkit_models.recipe.limits import MOST_LINKS, read_toml
 from cosodkit_models.recipe.schema import Recipe, RecipeError, parse_recipe
 
 RecipeSource: TypeAlias = str | Path | Recipe
@@ -64,23 +65,32 @@ def _find(source: str | Path, folder: Path) -> Path:
     raise RecipeError(unknown_name("recipe", str(source), list_recipes()))
 
 
-def _read_ancestry(path: Path, descendants: tuple[Path, ...] = ()) -> list[Table]:
+def _read_ancestry(first: Path) -> list[Table]:
     """Return the tables of a file and of all that it extends, oldest first."""
-    if path.resolve() in descendants:
-        raise RecipeError(f"{path} extends itself, through {descendants[-1]}.")
+    tables: dict[Path, Table] = {}
+    path = first
+    while (resolved := path.resolve()) not in tables:
+        if len(tables) > MOST_LINKS:
+            raise RecipeError(f"{first}: its chain of extends is over the limit of {MOST_LINKS:,}.")
+        table = tables[resolved] = _read_table(path)
+        if "extends" not in table:
+            return [*reversed(tables.values())]
+        parent = table.pop("extends")
+        if not isinstance(parent, str):
+            raise RecipeError(f"{path}: extends = {parent!r} is not valid. Give one name or path.")
+        path = _find(parent, path.parent)
+    raise RecipeError(f"{path} extends itself, through {[*tables][-1]}.")
+
+
+def _read_table(path: Path) -> Table:
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        table = read_toml(path.read_text(encoding="utf-8-sig"), str(path))
+    except (TOMLDecodeError, UnicodeDecodeError) as error:
         raise RecipeError(f"{path} is not TOML in UTF-8: {error}") from None
     for key in table:
         if key not in (known := [*Recipe.model_fields, "extends", "remove"]):
             raise RecipeError(f"{path}: {unknown_name('key', key, known)}")
-    if "extends" not in table:
-        return [table]
-    parent = table.pop("extends")
-    if not isinstance(parent, str):
-        raise RecipeError(f"{path}: extends = {parent!r} is not valid. Give one name or path.")
-    return [*_read_ancestry(_find(parent, path.parent), (*descendants, path.resolve())), table]
+    return table
 
 
 def _removals(layer: Table) -> list[str]:

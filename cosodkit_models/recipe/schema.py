@@ -17,9 +17,11 @@ from pydantic import (
 from cosodkit.names import unknown_name
 
 LEVEL_NAMES = ("c1", "c2", "c3", "c4", "c5")
+MOST_IMAGE_SIZE = 8192
 
 _Fraction: TypeAlias = Annotated[float, Field(ge=0, le=1)]
 _Decay: TypeAlias = Annotated[float, Field(ge=0, lt=1)]
+_ImageSize: TypeAlias = Annotated[int, Field(gt=0, le=MOST_IMAGE_SIZE)]
 
 
 class RecipeError(ValueError):
@@ -86,19 +88,19 @@ class TrainSettings(_Table):
 
     steps: PositiveInt = 10_000
     seed: NonNegativeInt = 0
-    image_size: PositiveInt | None = None
+    image_size: _ImageSize | None = None
     held_out: Annotated[float, Field(ge=0, le=0.5)] = 0.0
     validate_every: PositiveInt = 1000
     best_by: Literal["s_measure", "jaccard", "max_f", "max_e", "mae"] = "s_measure"
-    accumulate: PositiveInt = 1
-    groups: PositiveInt = 2
+    accumulate: Annotated[int, Field(gt=0, le=100_000)] = 1
+    groups: Annotated[int, Field(gt=0, le=1_000_000)] = 2
     group_size: PositiveInt = 5
     min_group_size: PositiveInt | None = None
     singles: NonNegativeInt = 0
     equal_groups: bool = False
     absent: Annotated[float, Field(ge=0, le=0.25)] = 0.0
     related: _Fraction = 0.0
-    cached_views: NonNegativeInt = 0
+    cached_views: Annotated[int, Field(ge=0, le=10_000)] = 0
     backbone_lr: PositiveFloat | None = None
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
     optimizer: OptimizerSettings = OptimizerSettings()
@@ -117,7 +119,7 @@ class PredictSettings(_Table):
 class Recipe(_Table):
     """A whole recipe, with ``extends``, ``remove`` and overrides already applied."""
 
-    image_size: PositiveInt = 224
+    image_size: _ImageSize = 224
     output: str
     backbone: BackboneSettings
     steps: dict[str, dict[str, Any] | str]
