@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import timm
@@ -26,6 +27,7 @@ from cosodkit_models.recipe.schema import LEVEL_NAMES, BackboneSettings, RecipeE
 # Decoders predict at c1's size, so a network with no fine stage has its first two maps enlarged.
 _COARSEST_STRIDES = {"c1": 4, "c2": 8}
 _CPU_IMAGES_AT_ONCE = 4
+_WIDEST_CPU_VECTOR = 16
 
 
 class Backbone(nn.Module):
@@ -57,6 +59,7 @@ class Backbone(nn.Module):
         side, options = input_options(outline, image_size, patch)
         training_side, _ = input_options(outline, training_size or image_size, patch)
         self.input_size, self.training_size = (side, side), (training_side, training_side)
+        self.native_side = outline.pretrained_cfg["input_size"][-1]
         self.level_bytes = {
             name: 4 * outline.feature_info[level]["num_chs"] * (side // self._stride(name)) ** 2
             for name, level in zip(LEVEL_NAMES, self.levels, strict=True)
@@ -70,6 +73,8 @@ class Backbone(nn.Module):
         for layer in self.model.modules():
             if type(layer) is nn.Linear:
                 layer.__class__ = Linear
+            elif isinstance(layer, nn.Conv2d):
+                _avoid_onednn_overrun(layer)
         self.published_hash = self.weights_hash() if from_tag and settings.train == "none" else None
         data_config = resolve_model_data_config(outline)
         self.mean: Tensor
@@ -79,9 +84,15 @@ class Backbone(nn.Module):
 
     def _create(self, options: dict[str, Any]) -> Any:
         if not self.single_stride:
-            return timm.create_model(
-                self.name, features_only=True, out_indices=self._stages, **options
-            )
+            try:
+                return timm.create_model(
+                    self.name, features_only=True, out_indices=self._stages, **options
+                )
+            except AssertionError as error:
+                raise RecipeError(
+                    f"timm cannot extract the stages {self._stages} of {self.name} ({error}). "
+                    "Choose other backbone.levels, or another network."
+                ) from error
         # The features_only wrapper would drop a transformer's final norm.
         model: Any = timm.create_model(self.name, **options)
         model.prune_intermediate_layers(self._stages, prune_norm=False, prune_head=True)
@@ -158,6 +169,23 @@ class Backbone(nn.Module):
             if hasattr(layer, "running_mean") and not trains:
                 layer.eval()
         return self
+
+
+def _avoid_onednn_overrun(layer: nn.Conv2d) -> None:
+    """Make a strided 1x1 convolution of few channels subsample first, which gives the same result.
+
+    Given a channels-last input with fewer channels than a vector register holds, oneDNN writes
+    past its buffer as it computes the weight's gradient, and so corrupts the heap:
+    https://github.com/uxlfoundation/oneDNN/issues/6035
+    """
+    pointwise = layer.kernel_size == (1, 1) and layer.padding == (0, 0)
+    if pointwise and max(layer.stride) > 1 and layer.weight.shape[1] < _WIDEST_CPU_VECTOR:
+        layer.register_forward_pre_hook(partial(_subsample, *layer.stride))
+        layer.stride = (1, 1)
+
+
+def _subsample(rows: int, columns: int, _layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0][..., ::rows, ::columns]
 
 
 def _first_maps(model: FeatureListNet, features: Tensor, count: int) -> list[Tensor]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from cosodkit_models.model.backbone import Backbone
 from cosodkit_models.model.freezing import open_frozen_gates, select_trainable
+from cosodkit_models.model.input_sizes import check_prediction_size, explaining_sizes
 from cosodkit_models.model.network import Network
 from cosodkit_models.recipe.graph import Node, call, fetch
 from cosodkit_models.recipe.limits import asks_for_more, check_parameters
@@ -43,14 +44,20 @@ def create_model(
     """
     shortcuts = {"backbone.name": backbone, "backbone.pretrained": pretrained_backbone}
     given = {key: value for key, value in shortcuts.items() if value is not None}
-    loaded = load_recipe(load_recipe(recipe, overrides, remove), given)
+    network = build_network(load_recipe(load_recipe(recipe, overrides, remove), given), class_names)
+    check_prediction_size(network)
+    return network
+
+
+def build_network(recipe: Recipe, class_names: Sequence[str]) -> Network:
+    """Build a loaded recipe's network."""
     with torch.inference_mode(False):
-        sizes = loaded.image_size, loaded.train.image_size
-        network = Network(loaded, Backbone(loaded.backbone, *sizes), class_names)
-        with _blaming(f"backbone {loaded.backbone.name} at image_size {loaded.image_size}"):
-            select_trainable(network.backbone, loaded.backbone.train, network.graph.levels)
-        if not (loaded.backbone.pretrained or loaded.backbone.weights):
-            open_frozen_gates(network.backbone)
+        backbone = Backbone(recipe.backbone, recipe.image_size, recipe.train.image_size)
+        network = Network(recipe, backbone, class_names)
+        with explaining_sizes(network):
+            select_trainable(backbone, recipe.backbone.train, network.graph.levels)
+        if not (recipe.backbone.pretrained or recipe.backbone.weights):
+            open_frozen_gates(backbone)
         _add_blocks(network)
         network.recipe = _resolved_recipe(network)
         return network.to(memory_format=torch.channels_last).train()
@@ -67,7 +74,7 @@ def probe(network: Network, steps: Sequence[Node]) -> dict[str, Any]:
 
 @torch.no_grad()
 def _add_blocks(network: Network) -> None:
-    with _blaming(f"backbone {network.backbone.name} at image_size {network.recipe.image_size}"):
+    with explaining_sizes(network):
         results = probe(network, [])
     for step in network.graph.training_steps:
         with _blaming(f"steps.{step.name}"):

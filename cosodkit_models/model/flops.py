@@ -38,12 +38,24 @@ def flop_counter() -> Iterator[FlopCounterMode]:
         yield counter
 
 
+@contextmanager
+def _frozen(network: Network) -> Iterator[None]:
+    """The counter fails on a view of a trainable parameter, such as a class token, in no_grad."""
+    trainable = [each for each in network.parameters() if each.requires_grad]
+    network.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for each in trainable:
+            each.requires_grad_(True)
+
+
 @torch.no_grad()
 def count_flops(network: Network, group_size: int) -> tuple[int, int]:
     """Return the FLOPs of the backbone and of the steps, for each picture in a group."""
     backbone, graph = network.eval().backbone, network.graph
     picture = torch.rand(1, 3, *backbone.input_size, generator=torch.Generator().manual_seed(0))
-    with flop_counter() as counter:
+    with _frozen(network), flop_counter() as counter:
         # The backbone costs the same for each picture, so one is enough.
         levels = backbone(backbone.prepare(picture), graph.levels)
         in_backbone = counter.get_total_flops()

@@ -1,6 +1,7 @@
 """What to ask timm for, given a recipe's backbone: its name, stages, input size and weights."""
 
 import inspect
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,18 @@ from torch import nn
 from cosodkit.names import unknown_name
 from cosodkit_models.recipe.schema import LEVEL_NAMES, BackboneSettings, RecipeError
 
+_HUB_PREFIX = re.compile(r"^(hf[-_]hub:|https://huggingface\.co/)")
+
 
 def tagged_name(name: str) -> str:
-    """Add timm's default tag, which a later timm might change."""
+    """Return timm's own name with its tag, since a later timm might change the default tag.
+
+    >>> tagged_name("hf_hub:timm/resnet18.a1_in1k")
+    'resnet18.a1_in1k'
+    """
+    name = _HUB_PREFIX.sub("", name).removeprefix("timm/")
+    if set(name) & set("/:@"):
+        name = _name_of_repository(name)
     architecture, tag = split_model_name_tag(name)
     if not timm.is_model(architecture):
         raise RecipeError(f"backbone.name: {unknown_name('timm model', name, timm.list_models())}")
@@ -23,6 +33,23 @@ def tagged_name(name: str) -> str:
         raise RecipeError(f"backbone.name: {unknown_name('timm tag', name, tagged)}")
     config = get_pretrained_cfg(name)
     return f"{architecture}.{config.tag}" if config and config.tag else name
+
+
+def hub_repository(name: str) -> str | None:
+    """Return the Hugging Face repository that timm downloads a network's weights from, if any."""
+    return getattr(get_pretrained_cfg(name), "hf_hub_id", None) or None
+
+
+def _name_of_repository(repository: str) -> str:
+    """timm takes a few networks' weights from their makers' repositories."""
+    names = [name for name in timm.list_pretrained() if hub_repository(name) == repository]
+    if len(names) != 1:
+        raise RecipeError(
+            f"backbone.name: {repository!r} does not name one of timm's networks. Give a name such "
+            f"as {' or '.join(names) or 'resnet18.a1_in1k or timm/resnet18.a1_in1k'}, and any "
+            "other weights as backbone.weights."
+        )
+    return names[0]
 
 
 def choose_levels(given: Sequence[int] | None, outline: Any, strides: list[int]) -> list[int]:
@@ -42,6 +69,8 @@ def choose_levels(given: Sequence[int] | None, outline: Any, strides: list[int])
     last_layer = dict(outline.named_modules()).get(outline.feature_info[-1]["module"])
     if isinstance(last_layer, nn.MaxPool2d):  # VGG's sixth stage only pools its fifth
         levels.pop()
+    # A stage that is the output of no layer, as TResNet's first, cannot be extracted.
+    levels = [level for level in levels if outline.feature_info[level]["module"]] or levels
     return ([levels[0]] * wanted + levels)[-wanted:]
 
 

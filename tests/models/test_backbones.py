@@ -1,12 +1,15 @@
+import re
+
 import pytest
 import timm
 import torch
 from safetensors.torch import save_file
 from torch.testing import assert_close
 
-from cosodkit_models import create_model, list_recipes, load_recipe
+from cosodkit_models import create_model, describe, list_recipes, load_recipe
 from cosodkit_models.model.backbone import Backbone
-from cosodkit_models.recipe.schema import BackboneSettings
+from cosodkit_models.model.timm_options import tagged_name
+from cosodkit_models.recipe.schema import BackboneSettings, RecipeError
 from tests.pictures import TINY
 
 # The side of c1 ... c5 for a picture of 224 pixels.
@@ -132,3 +135,73 @@ def test_a_weights_file_of_another_network_is_refused(tmp_path):
     save_file({name: each for name, each in state.items() if "layer4" not in name}, path)
     with pytest.raises(ValueError, match="does not hold timm's weights for test_resnet"):
         backbone("test_resnet", weights=str(path))
+
+
+@pytest.mark.parametrize("prefix", ["", "hf_hub:", "hf-hub:", "https://huggingface.co/"])
+def test_names_as_the_hub_shows_them(prefix):
+    model = create_model("deepacg", f"{prefix}timm/test_resnet.r160_in1k", overrides=TINY)
+    assert model.recipe.backbone.name == "test_resnet.r160_in1k"
+    assert tagged_name(f"{prefix}apple/mobileclip_s0_timm") == "fastvit_mci0.apple_mclip"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("timm/resnet18.a1_in1", "Did you mean 'resnet18.a1_in1k'"),
+        ("hf-hub:microsoft/resnet-50", "does not name one of timm's networks"),
+        ("timm/resnet18.a1_in1k@main", "does not name one of timm's networks"),
+    ],
+)
+def test_other_hub_names_are_refused(name, message):
+    with pytest.raises(RecipeError, match=message):
+        tagged_name(name)
+
+
+def test_a_strided_1x1_convolution_of_the_image_trains():
+    ours = backbone("fastvit_t8").model.to(memory_format=torch.channels_last)
+    # First, since with a stride the backward pass would end the process and not just this test.
+    assert ours.stem_0.conv_scale.conv.stride == (1, 1)
+    plain = timm.create_model("fastvit_t8", features_only=True).eval()
+    plain.load_state_dict(ours.state_dict())
+    images, found = torch.rand(2, 3, 224, 224), []
+    for model, layout in ((ours, torch.channels_last), (plain, torch.contiguous_format)):
+        maps = model.stem_0(images.contiguous(memory_format=layout))
+        maps.square().mean().backward()
+        found.append([maps, model.stem_0.conv_scale.conv.weight.grad])
+    assert_close(*found)
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "sizes", "expected"),
+    [
+        ("sam2_hiera_tiny", "none", {"image_size": 112}, "image_size=128"),
+        ("dla46_c", "all", {"image_size": 100}, "image_size=96"),
+        ("dla46_c", "all", {"image_size": 64, "train.image_size": 100}, "train.image_size=96"),
+        ("dla46_c", "none", {"image_size": 100, "train.image_size": 64}, "image_size=96"),
+        (
+            "dla46_c",
+            "none",
+            {"image_size": 100, "train.image_size": 60},
+            "image_size=96 and train.image_size=64",
+        ),
+        ("eca_halonext26ts", "none", {"image_size": 64}, "image_size=256"),  # by an assertion
+    ],
+)
+def test_a_size_that_the_backbone_refuses_names_one_that_works(name, rule, sizes, expected):
+    recipe = load_recipe("topicnet_a", sizes | {"backbone.train": rule})
+    with pytest.raises(RecipeError, match=rf"{name}.* It runs with {re.escape(expected)}\.$"):
+        create_model(recipe, name, False)
+    model = create_model(recipe, name, False, overrides=expected.split(" and "))
+    assert model(torch.rand(2, 3, 20, 20)).shape == (2, 1, 20, 20)
+
+
+def test_a_stage_that_timm_cannot_extract_is_passed_over():
+    with torch.device("meta"):
+        assert backbone("tresnet_m").levels == [1, 1, 2, 3, 4]
+        with pytest.raises(RecipeError, match=r"cannot extract the stages.*backbone\.levels"):
+            backbone("tresnet_m", levels=[0, 1, 2, 3, 4])
+
+
+def test_show_counts_a_backbone_whose_class_token_trains():
+    settings = {"backbone.name": "pit_ti_224", "backbone.train": "all"}
+    assert "GFLOPs" in describe("topicnet_a", settings)
