@@ -1,6 +1,5 @@
 """Any timm network as a source of five feature maps."""
 
-import hashlib
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, Self
@@ -15,10 +14,11 @@ from cosodkit.attention import FasterAttention
 from cosodkit.resize import resize_pixels
 from cosodkit.tokens import Linear
 from cosodkit_models.model.chunks import in_chunks
+from cosodkit_models.model.hub import Pin, load_published
+from cosodkit_models.model.integrity import weights_hash
 from cosodkit_models.model.timm_options import (
     choose_levels,
     input_options,
-    no_download_message,
     tagged_name,
     weight_options,
 )
@@ -31,10 +31,17 @@ _WIDEST_CPU_VECTOR = 16
 
 
 class Backbone(nn.Module):
-    """Maps prepared images to ``c1`` (fine) ... ``c5`` (coarse), each (N, C, H, W)."""
+    """Maps prepared images to ``c1`` (fine) ... ``c5`` (coarse), each (N, C, H, W).
+
+    ``pin`` says which of the published weights to load, and ``revision`` is the commit they are of.
+    """
 
     def __init__(
-        self, settings: BackboneSettings, image_size: int, training_size: int | None = None
+        self,
+        settings: BackboneSettings,
+        image_size: int,
+        training_size: int | None = None,
+        pin: Pin | None = None,
     ) -> None:
         super().__init__()
         self.name = tagged_name(settings.name)
@@ -64,25 +71,26 @@ class Backbone(nn.Module):
             name: 4 * outline.feature_info[level]["num_chs"] * (side // self._stride(name)) ** 2
             for name, level in zip(LEVEL_NAMES, self.levels, strict=True)
         }
-        try:
-            self.model = self._create(options | weight_options(self.name, settings))
-        except OSError as error:
-            if not from_tag:
-                raise
-            raise OSError(no_download_message(self.name, error)) from error
+        create, pin = partial(self._create, **options), pin or Pin()
+        self.model: Any
+        if from_tag:
+            self.model, self.revision = load_published(self.name, create, pin)
+        else:
+            self.model, self.revision = create(**weight_options(self.name, settings)), None
         for layer in self.model.modules():
             if type(layer) is nn.Linear:
                 layer.__class__ = Linear
             elif isinstance(layer, nn.Conv2d):
                 _avoid_onednn_overrun(layer)
-        self.published_hash = self.weights_hash() if from_tag and settings.train == "none" else None
+        stays_published = from_tag and settings.train == "none"
+        self.published_hash = (pin.sha256 or self.weights_hash()) if stays_published else None
         data_config = resolve_model_data_config(outline)
         self.mean: Tensor
         self.std: Tensor
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(data_config[name]).view(3, 1, 1))
 
-    def _create(self, options: dict[str, Any]) -> Any:
+    def _create(self, **options: Any) -> Any:
         if not self.single_stride:
             try:
                 return timm.create_model(
@@ -156,10 +164,7 @@ class Backbone(nn.Module):
 
     def weights_hash(self) -> str:
         """Return the SHA-256 of the timm network's weights and running statistics."""
-        digest = hashlib.sha256()
-        for tensor in self.model.state_dict().values():
-            digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        return weights_hash(self.model)
 
     def train(self, mode: bool = True) -> Self:
         """Keep frozen norm layers in eval mode, or their running statistics would still move."""
@@ -180,12 +185,12 @@ def _avoid_onednn_overrun(layer: nn.Conv2d) -> None:
     """
     pointwise = layer.kernel_size == (1, 1) and layer.padding == (0, 0)
     if pointwise and max(layer.stride) > 1 and layer.weight.shape[1] < _WIDEST_CPU_VECTOR:
-        layer.register_forward_pre_hook(partial(_subsample, *layer.stride))
+        layer.register_forward_pre_hook(partial(_subsample, layer.stride))
         layer.stride = (1, 1)
 
 
-def _subsample(rows: int, columns: int, _layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-    return inputs[0][..., ::rows, ::columns]
+def _subsample(stride: Sequence[int], _layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return inputs[0][..., :: stride[0], :: stride[1]]
 
 
 def _first_maps(model: FeatureListNet, features: Tensor, count: int) -> list[Tensor]:

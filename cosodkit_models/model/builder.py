@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from cosodkit_models.model.backbone import Backbone
 from cosodkit_models.model.freezing import open_frozen_gates, select_trainable
+from cosodkit_models.model.hub import Pin
 from cosodkit_models.model.input_sizes import check_prediction_size, explaining_sizes
 from cosodkit_models.model.network import Network
 from cosodkit_models.recipe.graph import Node, call, fetch
@@ -49,10 +50,10 @@ def create_model(
     return network
 
 
-def build_network(recipe: Recipe, class_names: Sequence[str]) -> Network:
-    """Build a loaded recipe's network."""
+def build_network(recipe: Recipe, class_names: Sequence[str], pin: Pin | None = None) -> Network:
+    """Build a loaded recipe's network, on the published backbone weights that ``pin`` names."""
     with torch.inference_mode(False):
-        backbone = Backbone(recipe.backbone, recipe.image_size, recipe.train.image_size)
+        backbone = Backbone(recipe.backbone, recipe.image_size, recipe.train.image_size, pin)
         network = Network(recipe, backbone, class_names)
         with explaining_sizes(network):
             select_trainable(backbone, recipe.backbone.train, network.graph.levels)
@@ -114,7 +115,7 @@ def _blaming(where: str) -> Iterator[None]:
         yield
     except RecipeError:
         raise
-    except (ValueError, TypeError, RuntimeError) as error:
+    except (ValueError, TypeError, RuntimeError, OverflowError) as error:
         raise RecipeError(f"{where}: {error}") from error
 
 

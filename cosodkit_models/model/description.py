@@ -8,8 +8,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from cosodkit_models.model.builder import create_model, probe
-from cosodkit_models.model.checkpoint import read_checkpoint
+from cosodkit_models.model.checkpoint import naming_file, read_checkpoint
 from cosodkit_models.model.flops import count_flops
+from cosodkit_models.model.integrity import check_weights
 from cosodkit_models.model.network import Network
 from cosodkit_models.model.pretrained import find_checkpoint
 from cosodkit_models.recipe.graph import Input, Node
@@ -25,12 +26,17 @@ def describe(recipe: RecipeSource, overrides: Overrides = (), remove: Iterable[s
 
     A ``.safetensors`` checkpoint stands for the recipe that it holds. Nothing is downloaded.
     """
-    class_names = ()
-    if isinstance(recipe, str | Path) and Path(recipe).suffix == ".safetensors":
-        header, _ = read_checkpoint(find_checkpoint(recipe))
-        recipe, class_names = parse_recipe(header["recipe"]), header["class_names"]
-    loaded = load_recipe(recipe, overrides, remove)
-    network = create_model(loaded, pretrained_backbone=False, class_names=class_names)
+    if not (isinstance(recipe, str | Path) and Path(recipe).suffix == ".safetensors"):
+        return _describe(create_model(recipe, None, False, overrides=overrides, remove=remove))
+    header, tensors = read_checkpoint(path := find_checkpoint(recipe))
+    with naming_file(path):
+        loaded = load_recipe(parse_recipe(header["recipe"]), overrides, remove)
+        network = create_model(loaded, pretrained_backbone=False, class_names=header["class_names"])
+    check_weights(path, header, tensors, network)
+    return _describe(network)
+
+
+def _describe(network: Network) -> str:
     graph, backbone = network.graph, network.backbone
     results = probe(network, graph.training_steps)
     trained = sum(weight.numel() for weight in backbone.parameters() if weight.requires_grad)
@@ -50,7 +56,7 @@ def describe(recipe: RecipeSource, overrides: Overrides = (), remove: Iterable[s
         notes = [f"weight {loss.weight:g}", *_weights(network.losses[loss.name])]
         lines.append(", ".join([f"  {_call(loss)}", *notes]))
     lines.append("train:")
-    settings = loaded.train.model_dump(exclude_none=True)
+    settings = network.recipe.train.model_dump(exclude_none=True)
     lines += [f"  {key}: {json.dumps(value)}" for key, value in settings.items()]
     return "\n".join([*lines, f"total: {_count(network):,} weights", _inference(network)])
 

@@ -105,14 +105,3 @@ def weight_options(name: str, settings: BackboneSettings) -> dict[str, Any]:
             f"backbone.weights: {path} does not hold timm's weights for {name}. {str(error)[:300]}"
         ) from None
     return options
-
-
-def no_download_message(name: str, error: OSError) -> str:
-    """Say how to get a backbone's weights by hand."""
-    source = getattr(get_pretrained_cfg(name), "hf_hub_id", None) or f"timm/{name}"
-    return (
-        f"The weights of {name} are not cached and could not be downloaded "
-        f"({type(error).__name__}). Fetch https://huggingface.co/{source}/resolve/main/"
-        "model.safetensors elsewhere, and point at that file: --backbone-weights FILE to predict, "
-        "--set backbone.weights=FILE to train, or backbone_weights=FILE in Python."
-    )

@@ -5,9 +5,13 @@ from pathlib import Path
 
 from torch import nn
 
-from cosodkit_models.model.builder import create_model
+from cosodkit_models.model.builder import build_network
 from cosodkit_models.model.checkpoint import load_checkpoint
+from cosodkit_models.model.hub import Pin
+from cosodkit_models.model.input_sizes import check_prediction_size
 from cosodkit_models.model.network import Network
+from cosodkit_models.model.timm_options import tagged_name
+from cosodkit_models.recipe.loading import load_recipe
 from cosodkit_models.recipe.schema import Recipe
 
 
@@ -20,8 +24,11 @@ def start_from(
     """
     source = load_checkpoint(checkpoint, recipe.backbone.weights)
     # A backbone that the checkpoint holds is not downloaded.
-    fetched = source.backbone.is_as_published() and recipe.backbone.pretrained
-    network = create_model(recipe, pretrained_backbone=fetched, class_names=class_names)
+    same = tagged_name(recipe.backbone.name) == source.backbone.name
+    fetched = same and source.backbone.is_as_published() and recipe.backbone.pretrained
+    recipe = load_recipe(recipe, {"backbone.pretrained": fetched})
+    network = build_network(recipe, class_names, Pin(source.backbone.revision))
+    check_prediction_size(network)
     ours, theirs = (
         f"{each.backbone.name} at levels {each.backbone.levels}" for each in (network, source)
     )

@@ -1,16 +1,15 @@
 """The shipped model, on the demo's pictures. Its backbone is downloaded on first use."""
 
 import csv
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
-from safetensors import safe_open
 
 import cosodkit_models
 from cosodkit_models import Predictor, demo, load_recipe, presence
+from cosodkit_models.model.checkpoint import read_checkpoint
 from cosodkit_models.recipe.schema import parse_recipe
 
 PACKAGE = Path(cosodkit_models.__file__).parent
@@ -36,8 +35,9 @@ def covered(mask, left, top, right, bottom):
 def test_the_shipped_weights_are_small_and_come_from_the_shipped_recipe(name):
     path = PACKAGE / "weights" / f"{name}.safetensors"
     assert path.stat().st_size <= 10e6
-    with safe_open(path, "pt") as file:
-        saved = parse_recipe(json.loads(file.metadata()["cosodkit"])["recipe"])
+    header, _ = read_checkpoint(path)
+    assert header.keys() >= {"checksum", "backbone_sha256", "backbone_revision"}
+    saved = parse_recipe(header["recipe"])
     recipe = load_recipe(name)
     for key in ("train", "predict", "image_size"):
         assert getattr(saved, key) == getattr(recipe, key)
