@@ -1,6 +1,19 @@
 """Where a job runs, and in what precision."""
 
+import os
+
 import torch
+
+# The values of oneDNN's own switch that keep it from a processor's bfloat16 instructions.
+_WITHOUT_BFLOAT16 = {
+    "SSE41",
+    "AVX",
+    "AVX2",
+    "AVX2_VNNI",
+    "AVX2_VNNI_2",
+    "AVX512_CORE",
+    "AVX512_CORE_VNNI",
+}
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
@@ -15,15 +28,23 @@ def choose_device(device: str | torch.device | None) -> torch.device:
 
 
 def autocast(device: torch.device, precision: str) -> torch.autocast:
-    """Return the context for a recipe's ``train.precision``."""
+    """Return the context for a recipe's precision, as far as the device has it."""
+    precision = native_precision(device, precision)
     half = None if precision == "float32" else getattr(torch, precision)
     return torch.autocast(device.type, half, enabled=half is not None)
 
 
 def native_precision(device: torch.device, precision: str) -> str:
-    """Return ``precision``, or float32 if the device would only emulate it, which is slower."""
+    """Return ``precision``, or float32 for a bfloat16 that would be emulated, many times slower."""
+    return "float32" if precision == "bfloat16" and not has_bfloat16(device) else precision
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether a device multiplies matrices of bfloat16 in hardware."""
     if device.type == "cuda":
-        native = torch.cuda.get_device_capability(device) >= (8, 0)
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return precision if native else "float32"
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    if not (device.type == "cpu" and torch.backends.mkldnn.is_available()):
+        return False
+    cap = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA", "")
+    usable = torch.backends.mkldnn.enabled and cap.upper() not in _WITHOUT_BFLOAT16
+    return bool(usable and torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from cosodkit.metrics import MaskScores, summarize
+from cosodkit.metrics import summarize
 from cosodkit.names import unknown_name
 from cosodkit_models.data.folders import find_groups, pair_files
+from cosodkit_models.outputs.guard import Outputs
 from cosodkit_models.problems import raise_problems
 from cosodkit_models.progress import progress_bar
 from cosodkit_models.reports.comparison import HEADINGS, USUAL_MEASURES, Comparison, Run
-from cosodkit_models.reports.reading import Pair, find_pairs, score_pairs
+from cosodkit_models.reports.reading import Pair, Scored, find_pairs, models_of, score_pairs
 
 Folder: TypeAlias = str | Path
 
@@ -25,23 +26,27 @@ def evaluate(
     overwrite: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Return the measures of :func:`cosodkit.metrics.summarize`, and the ``protocol``.
+    """Return the measures of :func:`cosodkit.metrics.summarize`, the ``protocol`` and ``model``.
 
     Files are matched by group and stem, and every true mask is scored at its own size. A mask with
-    no prediction is an error. ``out`` and ``pictures`` give a report, as for :func:`compare`.
+    no prediction is an error. ``model`` is what the predictions record of the model that made
+    them. ``out`` and ``pictures`` give a report, as for :func:`compare`.
     """
     if out is None and pictures is None:
         pairs = find_pairs(find_groups(masks), predictions)
-        scores = summarize(_score(pairs, protocol, "evaluate", progress))
+        scored = _score(pairs, protocol, "evaluate", progress)
+        scores, model = summarize(each.scores for each in scored), models_of(scored)
     else:
         method, data = (Path(folder).resolve().name for folder in (predictions, masks))
         shown = {} if pictures is None else {data: pictures}
         folders = {data: {method: [Path(predictions)]}}
+        outputs = Outputs("evaluate", overwrite)
         comparison = _compare(
-            folders, {data: masks}, out, shown, tuple(HEADINGS), protocol, overwrite, progress
+            folders, {data: masks}, out, shown, tuple(HEADINGS), protocol, outputs, progress
         )
-        scores = comparison.runs[data][method][0].scores
-    return {**scores, "protocol": protocol}
+        (run,) = comparison.runs[data][method]
+        scores, model = run.scores, run.model
+    return {**scores, "protocol": protocol, "model": model}
 
 
 def compare(
@@ -67,7 +72,7 @@ def compare(
             largest wins and losses there.
         measures: the columns of the tables for people to read. JSON and CSV have them all.
         protocol: one of :data:`cosodkit.metrics.PROTOCOLS`.
-        overwrite: replace a report that is in ``out``.
+        overwrite: also replace files that ``compare`` did not write, or that were edited since.
         progress: show a progress bar.
     """
     seeds = {
@@ -82,7 +87,8 @@ def compare(
         }
         for data in masks
     }
-    return _compare(folders, masks, out, pictures or {}, measures, protocol, overwrite, progress)
+    outputs = Outputs("compare", overwrite)
+    return _compare(folders, masks, out, pictures or {}, measures, protocol, outputs, progress)
 
 
 def _predictions_of(data: str, seed: Path, alone: bool) -> Path:
@@ -103,13 +109,13 @@ def _compare(
     pictures: Mapping[str, Folder],
     measures: Sequence[str],
     protocol: str,
-    overwrite: bool,
+    outputs: Outputs,
     progress: bool,
 ) -> Comparison:
     from cosodkit_models.reports import writing  # a plain evaluate need not wait for matplotlib
 
     if out is not None:
-        writing.check_report(Path(out), pictures, overwrite)
+        writing.check_report(Path(out), pictures, outputs)
     elif pictures:
         raise ValueError("The pictures are for a figure in the report. Give --out as well.")
     # Every file is found before any is scored, so that a missing one is reported at once.
@@ -134,11 +140,11 @@ def _compare(
         runs[data].setdefault(method, []).append(Run.of(str(folder), pairs, scores))
     comparison = Comparison(protocol, runs, measures)
     if out is not None:
-        writing.write_report(comparison, Path(out), picture_of)
+        writing.write_report(comparison, Path(out), picture_of, outputs)
     return comparison
 
 
-def _score(pairs: Sequence[Pair], protocol: str, title: str, progress: bool) -> list[MaskScores]:
+def _score(pairs: Sequence[Pair], protocol: str, title: str, progress: bool) -> list[Scored]:
     with progress_bar(progress) as bar:
         return list(bar.track(score_pairs(pairs, protocol), len(pairs), description=title))
 

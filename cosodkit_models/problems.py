@@ -13,6 +13,12 @@ def raise_problems(problems: Sequence[str]) -> None:
         raise ValueError("\n".join([*problems[:_MOST_LISTED], *more]))
 
 
+def raise_skipped(done: str, skipped: Sequence[str]) -> None:
+    """End a job that has ``done`` the rest by listing all that it skipped, if anything."""
+    if skipped:
+        raise ValueError("\n".join([f"{done}, and skipped {len(skipped)}:", *skipped]))
+
+
 def report(problems: Sequence[str], gathered: list[str] | None) -> None:
     """Raise the problems, or add them to those that the caller has ``gathered`` to raise later."""
     if gathered is None:

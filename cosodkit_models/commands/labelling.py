@@ -1,7 +1,7 @@
 """The commands that turn a folder of masks into annotations."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -14,6 +14,10 @@ _MasksArgument = Annotated[Path, typer.Argument(help="The masks that predict wro
 _CorrectionsOption = Annotated[
     Path | None, typer.Option(help="A folder of true masks that replace some of the predicted.")
 ]
+_UnclearOption = Annotated[
+    Literal["skip", "as-shown", "as-mask"],
+    typer.Option(help="What to do with a correction that can be read in two ways, such as 0/1."),
+]
 
 
 @app.command()
@@ -22,11 +26,18 @@ def review(
     masks: _MasksArgument,
     out: Annotated[Path, typer.Option(help="The folder for review.csv and the pages.")],
     corrections: _CorrectionsOption = None,
+    if_unclear: _UnclearOption = "skip",
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write a table and pages of overlays, the most doubtful mask first."""
     rows = models.review(
-        images, masks, out, corrections=corrections, overwrite=overwrite, progress=True
+        images,
+        masks,
+        out,
+        corrections=corrections,
+        if_unclear=if_unclear,
+        overwrite=overwrite,
+        progress=True,
     )
     announce(f"Wrote review.csv and {rows[-1].page} pages to {out}")
 
@@ -38,6 +49,7 @@ def export(
     coco: Annotated[Path | None, typer.Option(help="The COCO file to write.")] = None,
     out: Annotated[Path | None, typer.Option(help="A folder for black and white masks.")] = None,
     corrections: _CorrectionsOption = None,
+    if_unclear: _UnclearOption = "skip",
     threshold: Annotated[
         float, typer.Option(help="The object lies above this, from 0 to 1.")
     ] = 0.5,
@@ -55,6 +67,7 @@ def export(
         coco=coco,
         out=out,
         corrections=corrections,
+        if_unclear=if_unclear,
         threshold=threshold,
         speck=speck,
         overwrite=overwrite,

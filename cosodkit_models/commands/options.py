@@ -9,10 +9,14 @@ from cosodkit_models.files import printable
 from cosodkit_models.launcher import is_first
 
 ImagesArgument = Annotated[
-    Path, typer.Argument(help="A folder of pictures, or a folder of groups.")
+    list[Path], typer.Argument(help="Pictures, a folder of pictures, or a folder of groups.")
 ]
 OverwriteOption = Annotated[
-    bool, typer.Option("--overwrite", help="Also replace files that cosodkit did not write.")
+    bool,
+    typer.Option(
+        "--overwrite",
+        help="Also replace files that this command did not write, or that were edited.",
+    ),
 ]
 RecipeArgument = Annotated[str, typer.Argument(help="A shipped recipe's name, or a TOML file.")]
 SetOption = Annotated[

@@ -22,9 +22,11 @@ app = typer.Typer()
 def demo(
     out: Annotated[Path, typer.Option(help="The folder for the results.")] = Path("cosodkit-demo"),
     backbone_weights: BackboneOption = None,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Run the default model on a bundled group of pictures."""
-    announce(f"Wrote {models.demo(out, backbone_weights=backbone_weights, progress=True)}")
+    sheet = models.demo(out, backbone_weights=backbone_weights, overwrite=overwrite, progress=True)
+    announce(f"Wrote {sheet}")
 
 
 @app.command()

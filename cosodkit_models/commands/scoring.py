@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 import cosodkit_models as models
-from cosodkit_models.reports.json_files import check_scores_file, write_scores
+from cosodkit_models.commands.options import OverwriteOption
+from cosodkit_models.files import json_bytes, printable
 
 app = typer.Typer()
 
@@ -18,7 +19,6 @@ _Protocol = Annotated[
 _Out = Annotated[
     Path | None, typer.Option(help="A folder for tables, scores by group and image, and figures.")
 ]
-_Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that are in the way.")]
 
 
 @app.command()
@@ -31,11 +31,13 @@ def evaluate(
     pictures: Annotated[
         Path | None, typer.Option(help="The pictures, for a figure of the best and worst.")
     ] = None,
-    overwrite: _Overwrite = False,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Score predictions against true masks."""
-    if json_file is not None:
-        check_scores_file(json_file, overwrite)
+    from cosodkit_models.outputs.guard import Outputs
+
+    outputs = Outputs("evaluate", overwrite)
+    outputs.check([json_file] if json_file else [])
     scores = models.evaluate(
         predictions,
         masks,
@@ -46,9 +48,10 @@ def evaluate(
         progress=True,
     )
     for name, value in scores.items():
-        typer.echo(f"{name:<16}{format(value, '.4f') if isinstance(value, float) else value}")
+        text = format(value, ".4f") if isinstance(value, float) else str(value)
+        typer.echo(f"{name:<16}{printable(text)}")
     if json_file is not None:
-        write_scores(json_file, scores)
+        outputs.write(json_file, json_bytes(scores))
 
 
 @app.command()
@@ -78,7 +81,7 @@ def compare(
     ] = None,
     protocol: _Protocol = "pysodmetrics",
     out: _Out = None,
-    overwrite: _Overwrite = False,
+    overwrite: OverwriteOption = False,
 ) -> None:
     """Make a table of methods by data sets, with the mean and spread over seeds."""
     from rich.console import Console

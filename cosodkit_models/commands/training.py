@@ -44,6 +44,12 @@ def train(
         Path | None, typer.Option(help="The folder for train.cached_views; OUT/cache by default.")
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run in --out.")] = False,
+    accept_changed_data: Annotated[
+        bool,
+        typer.Option(
+            "--accept-changed-data", help="Carry on a stopped run whose data has changed."
+        ),
+    ] = False,
 ) -> None:
     """Train a recipe. The same command carries on a run that was stopped."""
     data, images, masks = data or [], images or [], masks or []
@@ -60,6 +66,7 @@ def train(
         workers=workers,
         cache=cache,
         overwrite=overwrite,
+        accept_changed_data=accept_changed_data,
         progress=True,
     )
     announce(f"Wrote {path}")

@@ -9,7 +9,9 @@ import numpy as np
 
 from cosodkit_models.data.folders import find_groups, pair_files
 from cosodkit_models.data.masks import pair_fault
+from cosodkit_models.files import file_digest
 from cosodkit_models.problems import raise_problems
+from cosodkit_models.threads import map_ahead, reading_threads
 
 DataSource: TypeAlias = str | Path | tuple[str | Path, str | Path]
 """A folder with ``images/`` and ``masks/``, or a folder of pictures and one of masks."""
@@ -26,11 +28,20 @@ class GroupDataset:
         self.class_names: list[str] = []
         self.groups: list[list[tuple[Path, Path]]] = []
         problems: list[str] = []
-        for images, masks in map(_folders, (source, *more)):
+        self.folders = [_folders(each) for each in (source, *more)]
+        """Each set's folder of pictures, and of masks."""
+        self._names: dict[Path, str] = {}
+        for number, (images, masks) in enumerate(self.folders, 1):
             found = pair_files(find_groups(images, problems), masks, "mask", problems)
             for name, pairs in found.items():
                 self.class_names.append(name or (str(images) if more else ""))
                 self.groups.append(pairs)
+                self._names |= {
+                    path: Path(kind, name, path.name).as_posix()
+                    + (f" in set {number}" if more else "")
+                    for pair in pairs
+                    for kind, path in zip(("images", "masks"), pair, strict=True)
+                }
         problems += [text for group in self.groups for pair in group if (text := pair_fault(*pair))]
         raise_problems(problems)
 
@@ -40,6 +51,12 @@ class GroupDataset:
         count = int(round(share * len(names), 6))
         held = {names[(2 * at + 1) * len(names) // (2 * count)] for at in range(count)}
         return self._part(set(names) - held), self._part(held)
+
+    def file_digests(self) -> dict[str, str]:
+        """Hash every file, under a name that stays the same if its set is moved."""
+        paths = [path for group in self.groups for pair in group for path in pair]
+        digests = map_ahead(file_digest, paths, reading_threads())
+        return {self._names[path]: each.hex() for path, each in zip(paths, digests, strict=True)}
 
     def other_class(self, label: int, random: np.random.Generator) -> int:
         """Draw a class of another name than ``label``, or that one if there is none."""

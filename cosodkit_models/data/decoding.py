@@ -1,5 +1,7 @@
 """Opening a picture, whatever holds it, as an upright Pillow image."""
 
+import os
+import re
 import struct
 import threading
 from collections.abc import Iterator
@@ -10,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageFile
 from pillow_heif import register_heif_opener
 from torch import Tensor
 
@@ -18,7 +20,7 @@ PictureSource: TypeAlias = str | Path | Image.Image | NDArray[Any] | Tensor
 
 MOST_PIXELS = 250_000_000
 JPEG_FORMATS = ("JPEG", "MPO")
-_SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
+SIDEWAYS_ORIENTATIONS = (5, 6, 7, 8)
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -35,24 +37,29 @@ register_heif_opener()
 
 
 class UnreadableError(ValueError):
-    """A file is damaged, is no picture, or is too large."""
+    """A file is damaged, is no picture, is too large, or could mean several things."""
 
 
 def upright(source: PictureSource) -> Image.Image:
-    """Decode a picture in its own mode, turned as its EXIF tag says."""
+    """Decode a picture in its own mode, turned as its EXIF or XMP says."""
     if isinstance(source, str | Path):
         with opened(source) as image:
+            depth = _depth(image)
             image.load()
             turned = turn(image, orientation(image))
             # Other readers load again at each use, and fail once their metadata is dropped.
             if turned is image and image.format not in (*JPEG_FORMATS, "PNG"):
                 turned = image.copy()
             turned.format = image.format
+            turned.info.update(depth)
             return turned
     if isinstance(source, Image.Image):
         with _LOCK:  # one unread image may be in a group twice
+            depth = _depth(source)
             source.load()
-        return turn(source.copy(), orientation(source))
+        turned = turn(source.copy(), orientation(source))
+        turned.info.update(depth)
+        return turned
     if isinstance(source, np.ndarray | Tensor):
         return _from_array(source)
     raise TypeError(
@@ -83,15 +90,17 @@ def upright_size(path: str | Path) -> tuple[int, int]:
 
 def turned_size(image: Image.Image) -> tuple[int, int]:
     """Return the (width, height) of an opened file, once it is upright."""
-    # Asking a PNG for EXIF that its header does not hold would decode it.
-    has_exif = image.format != "PNG" or "exif" in image.info
     # Pillow turns a TIFF itself, and reports its size so.
-    turned = has_exif and image.format != "TIFF" and orientation(image) in _SIDEWAYS_ORIENTATIONS
+    turned = image.format != "TIFF" and orientation(image) in SIDEWAYS_ORIENTATIONS
     return image.size[::-1] if turned else image.size
 
 
 def orientation(image: Image.Image) -> Any:
-    """Return the value of the EXIF tag that says how to turn a picture."""
+    """Return the value of the EXIF or XMP tag that says how to turn a picture."""
+    if image.format == "PNG" and getattr(image, "tile", None):
+        if not _has_late_metadata(image):  # PNG's own getexif would decode the pixels to find out
+            return Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+        image.load()
     return image.getexif().get(ExifTags.Base.Orientation)
 
 
@@ -107,18 +116,8 @@ def is_lossy(source: PictureSource, decoded: Image.Image) -> bool:
     return decoded.format in (*JPEG_FORMATS, "AVIF", "HEIF")
 
 
-def eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion would clip 16-bit levels at 255, and floats in [0, 1] to black."""
-    if not (image.mode.startswith("I") or image.mode == "F"):
-        return image
-    levels = np.asarray(image, dtype=np.float32)
-    whites = {"F": (1, 255), "I": (255,)}.get(image.mode, ())
-    white = next((white for white in whites if levels.max() <= white), 65535)
-    return Image.fromarray((levels * (255 / white)).round().clip(0, 255).astype(np.uint8))
-
-
 @contextmanager
-def opened(path: str | Path) -> Iterator[Image.Image]:
+def opened(path: str | Path) -> Iterator[ImageFile.ImageFile]:
     """Open a file, and name it in any error that decoding it raises."""
     try:
         with _without_pillows_limit(), Image.open(path) as image:
@@ -143,6 +142,29 @@ def _without_pillows_limit() -> Iterator[None]:
     finally:
         with _LOCK:
             Image.MAX_IMAGE_PIXELS = _limits_set_aside.pop()
+
+
+def _has_late_metadata(png: Any) -> bool:
+    """Whether text or EXIF follows the pixels of an opened PNG, where ImageMagick puts them."""
+    png.fp.seek(png.tile[0].offset - 8)
+    while len(head := png.fp.read(8)) == 8:
+        length, kind = struct.unpack(">I4s", head)
+        if kind in (b"eXIf", b"iTXt", b"tEXt", b"zTXt"):
+            return True
+        png.fp.seek(length + 4, os.SEEK_CUR)
+    return False
+
+
+def _depth(image: Image.Image) -> dict[Any, Any]:
+    """Return what a file's header says of levels beyond 8 bits, which Pillow does not apply."""
+    if image.mode in ("RGB", "RGBA"):
+        deep = re.search("RGB[AX]?;16[BLN]", str(getattr(image, "tile", "")))
+        return {"deep_colour": True} if deep else {}
+    tags = getattr(image, "tag_v2", {})
+    return {
+        "white": 4095 if tags.get(ExifTags.Base.BitsPerSample) == (12,) else None,
+        "white_is_zero": tags.get(ExifTags.Base.PhotometricInterpretation) == 0,
+    }
 
 
 def _from_array(source: NDArray[Any] | Tensor) -> Image.Image:

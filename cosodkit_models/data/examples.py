@@ -1,6 +1,7 @@
 """Reference pictures: examples of the object that is meant, with masks or without."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -36,8 +37,8 @@ def example_folders(folder: str | Path) -> tuple[Path, Path]:
     return images if images.is_dir() else Path(folder), Path(folder, "masks")
 
 
-def find_examples(folder: str | Path, groups: Iterable[str] = ("",)) -> dict[str, ExampleFiles]:
-    """Return the references of each of ``groups``, or under '' alone if all have the same.
+def find_examples(folder: str | Path, groups: Collection[str] = ("",)) -> dict[str, ExampleFiles]:
+    """Return the references of those ``groups`` that have any, or under '' if all have the same.
 
     ``folder`` holds the pictures, or ``images/`` and perhaps ``masks/``. Those may in turn hold a
     folder for each group.
@@ -62,15 +63,20 @@ def find_examples(folder: str | Path, groups: Iterable[str] = ("",)) -> dict[str
     if "" in examples:
         return examples
     chosen = {name: examples[own] for name in groups for own in examples if same_name(own, name)}
+    if "" in groups:
+        raise ValueError(f"{folder} holds references for several groups. Give those of one object.")
+    lacking = [name for name in groups if name not in chosen]
+    unused = {own.casefold(): own for own in examples if examples[own] not in chosen.values()}
     raise_problems(
         [
-            f"{folder} has no references for the group {name}."
-            if name
-            else f"{folder} holds references for several groups. Give those of one object."
-            for name in groups
-            if name not in chosen
+            f"{folder} has no references for the group {name}, and those in {unused[near]} are for "
+            "no group. If they are its own, give them its name; if not, move them."
+            for name in lacking
+            for near in get_close_matches(name.casefold(), unused, n=1, cutoff=0.8)
         ]
     )
+    if not chosen:
+        raise ValueError(f"{folder} has no references for any of the groups, such as {lacking[0]}.")
     return chosen
 
 

@@ -1,5 +1,6 @@
 """The one reader of true and predicted masks."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +10,24 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
+from cosodkit_models.data.bit_depth import eight_bit, is_deep, to_bytes
 from cosodkit_models.data.decoding import (
     PictureSource,
-    eight_bit,
+    UnreadableError,
     is_lossy,
     name_of,
-    opened,
     upright,
     upright_size,
 )
+from cosodkit_models.stamps import Stamp, stamp_of
 
-_FAINTEST_COLOR = 48  # PASCAL VOC's palette starts at 64
+FAINTEST_COLOR = 48  # PASCAL VOC's palette starts at 64
+DIM_IF_LOSSY = range(FAINTEST_COLOR, 224)
+MOST_CLASSES = 24  # a soft edge has more levels than one label map
 _VOC_VOID = np.array([224, 224, 192], np.uint8)[:, None, None]
-_MOST_CLASSES = 24  # a soft edge has more levels than one label map
-_DIM_IF_LOSSY = range(_FAINTEST_COLOR, 224)
+_VOC_VOID_AS_GREY = 220
+_HAZE = 8  # below this level, a soft mask too has large flat regions
+_LEAST_FLAT_PIXELS, _LEAST_FLAT_PIXELS_IF_LOSSY = 16, 256  # compression flattens whole blocks
 _ALL_BUT_OPAQUE = 250
 _ASPECT_SLACK = 0.05  # a mask may be a resized copy of its picture, whose sides were rounded
 
@@ -34,28 +39,67 @@ def read_mask(source: PictureSource) -> Tensor:
     coloured; else grey above 128, or the brighter level of a dim mask with two, such as 0/1.
     """
     decoded = upright(source)
-    image = _without_alpha(decoded)
+    image = _without_alpha(decoded, source)
     if Image.getmodebase(image.mode) == "L":
-        levels = np.asarray(image if image.mode.startswith("I") else eight_bit(image).convert("L"))
+        levels = _grey_levels(image, source)
+        if levels.dtype.kind == "f":
+            levels = np.asarray(eight_bit(image, source))
     else:
-        channels = np.stack([np.asarray(band) for band in image.convert("RGB").split()])
-        levels = channels.max(0)
-        if (levels - channels.min(0)).max() > _FAINTEST_COLOR:
-            if levels.min() > _FAINTEST_COLOR and np.ptp(channels, axis=(1, 2)).any():
-                raise _unclear(source, "has several colours and no black")
-            void = (channels == _VOC_VOID).all(0)
-            return torch.from_numpy((levels > _FAINTEST_COLOR) & ~void)
-        if not levels.any():
-            if image.mode == "P":  # a palette that was never filled in
-                levels = np.asarray(image)
-            elif isinstance(source, str | Path) and _lost_its_low_bytes(source):
-                raise _unclear(source, "is in 16-bit colour and all but black")
+        channels = rgb_channels(image)
+        if coloured(channels).any():
+            return torch.from_numpy(coloured_part(channels, FAINTEST_COLOR, source))
+        levels = _unless_black(channels.max(0), image, source)
     return torch.from_numpy(_bright_part(levels, source, is_lossy(source, decoded)))
 
 
+class Predictions:
+    """Reads one method's predicted masks as 8-bit grey levels.
+
+    A method saves all its masks on one scale. So a file of only 0 and 1 is a hard mask, unless
+    cosodkit wrote it or some of ``files`` are soft masks up to 255: then it is a faint one.
+    """
+
+    def __init__(self, files: Iterable[Path] = ()) -> None:
+        self._files = list(files)
+        self._exceeded: dict[int, bool] = {}
+
+    def read(self, source: PictureSource, size: tuple[int, int]) -> tuple[Tensor, Stamp | None]:
+        """Return a prediction at a (height, width), and its stamp if cosodkit wrote it."""
+        decoded = upright(source)
+        if is_turned(decoded.size, size[::-1]):
+            raise UnreadableError(
+                f"{name_of(source)} is {decoded.width}x{decoded.height}, and should be "
+                f"{size[1]}x{size[0]}, so it looks turned by 90 degrees. Turn it or, if it is only "
+                "stretched, resize it."
+            )
+        levels, stamp = _predicted_levels(decoded, source), stamp_of(decoded)
+        whites = () if stamp else (1,) if levels.dtype == np.uint8 else (1, 255)
+        brightest = levels.max()
+        fitting = (x for x in whites if 0 < brightest <= x and not self._soft_beyond(x))
+        white = next(fitting, 255 if levels.dtype == np.uint8 else 65535)
+        grey = Image.fromarray(to_bytes(levels, white) if white != 255 else levels.astype(np.uint8))
+        return torch.from_numpy(np.array(grey.resize(size[::-1], Image.Resampling.BILINEAR))), stamp
+
+    def _soft_beyond(self, white: int) -> bool:
+        """Whether any file has a level above ``white``, and another between that and 0."""
+
+        def is_soft(path: Path) -> bool:
+            try:
+                levels = _predicted_levels(upright(path), path)
+            except UnreadableError:  # reported in its own turn
+                return False
+            brightest = levels.max()
+            return bool(brightest > white and ((levels > 0) & (levels < brightest)).any())
+
+        if white not in self._exceeded:
+            self._exceeded[white] = any(map(is_soft, self._files))
+        return self._exceeded[white]
+
+
 def read_prediction(source: PictureSource, size: tuple[int, int]) -> Tensor:
-    """Return a predicted mask as 8-bit grey levels, at a true mask's (height, width)."""
-    grey = eight_bit(_without_alpha(upright(source))).convert("L")
+    """Return a mask's grey levels as they are, at a (height, width). See :class:`Predictions`."""
+    levels = _predicted_levels(upright(source), source)
+    grey = Image.fromarray(levels if levels.dtype == np.uint8 else to_bytes(levels, 65535))
     return torch.from_numpy(np.array(grey.resize(size[::-1], Image.Resampling.BILINEAR)))
 
 
@@ -70,43 +114,152 @@ def pair_fault(picture: Path, mask: Path) -> str | None:
 
 def shapes_differ(picture: tuple[int, int], mask: tuple[int, int]) -> str | None:
     """Say how a mask's (width, height) does not fit its picture's, if it does not."""
-    if abs(picture[0] * mask[1] / (picture[1] * mask[0]) - 1) > _ASPECT_SLACK:
+    if not _same_aspect(picture, mask) or is_turned(picture, mask):
         return f"is {mask[0]}x{mask[1]}, but its picture is {picture[0]}x{picture[1]}."
     return None
 
 
+def is_turned(one: tuple[int, int], other: tuple[int, int]) -> bool:
+    """Whether two sizes fit only once one of them is turned by 90 degrees."""
+    swapped = one == other[::-1] != other
+    square = one[0] == one[1] or other[0] == other[1]
+    return swapped or (_same_aspect(one, other[::-1]) and not (square or _same_aspect(one, other)))
+
+
+def rgb_channels(image: Image.Image) -> NDArray[np.uint8]:
+    """Return an image's colours as (3, H, W)."""
+    return np.stack([np.asarray(band) for band in image.convert("RGB").split()])
+
+
+def coloured(channels: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Return where colours (3, ...) are clearly not grey."""
+    return channels.max(0) - channels.min(0) > FAINTEST_COLOR
+
+
+def coloured_part(
+    channels: NDArray[np.uint8], grey_above: int, source: PictureSource
+) -> NDArray[np.bool_]:
+    """Return the object of a coloured mask: all colours, and the greys above a level."""
+    levels = channels.max(0)
+    if levels.min() > FAINTEST_COLOR and np.ptp(channels, axis=(1, 2)).any():
+        raise unclear(source, "has several colours and no black")
+    return (coloured(channels) | (levels > grey_above)) & ~(channels == _VOC_VOID).all(0)
+
+
+def flat_levels(levels: NDArray[np.uint8], lossy: bool) -> list[int]:
+    """Return the greys that fill regions of their own, as classes do and soft edges do not."""
+    counts = np.bincount(levels.ravel(), minlength=256)
+    flat = np.bincount(_flat_pixels(levels), minlength=256)
+    nearby = np.convolve(counts, np.ones(9), "same")
+    least = _LEAST_FLAT_PIXELS_IF_LOSSY if lossy else _LEAST_FLAT_PIXELS
+    return np.flatnonzero((4 * flat > nearby) & (flat >= least)).tolist()
+
+
+def unclear(source: PictureSource, reason: str) -> UnreadableError:
+    """Return the error for a mask that could be read in more than one way."""
+    return UnreadableError(
+        f"The mask {name_of(source)} {reason}, so its object is unclear. "
+        "Save the object as 255 and the rest as 0."
+    )
+
+
+def _same_aspect(one: tuple[int, int], other: tuple[int, int]) -> bool:
+    return abs(one[0] * other[1] / (one[1] * other[0]) - 1) <= _ASPECT_SLACK
+
+
+def _grey_levels(image: Image.Image, source: PictureSource) -> NDArray[Any]:
+    """Return a grey mask's levels: as integers if they are whole numbers, and else as floats."""
+    if not is_deep(image):
+        return np.asarray(image if image.mode == "L" else image.convert("L"))
+    levels = np.asarray(image)
+    if not np.isfinite(levels).all():
+        raise unclear(source, "holds NaN or infinity")
+    if image.info.get("white_is_zero") or image.info.get("white"):
+        return np.asarray(eight_bit(image, source))
+    return levels.astype(np.int64) if image.mode == "F" and not (levels % 1).any() else levels
+
+
+def _predicted_levels(decoded: Image.Image, source: PictureSource) -> NDArray[Any]:
+    """Return a prediction's levels: bytes, or wider integers if its file has those."""
+    image = _without_alpha(decoded, source)
+    if Image.getmodebase(image.mode) == "L":
+        levels = _grey_levels(image, source)
+        return np.asarray(eight_bit(image, source)) if image.mode == "F" else levels
+    channels = rgb_channels(image)
+    if not coloured(channels).any():
+        return _unless_black(np.asarray(image.convert("L")), image, source)
+    if is_lossy(source, decoded) or image.convert("RGB").getcolors(MOST_CLASSES):
+        return coloured_part(channels, FAINTEST_COLOR, source) * np.uint8(255)
+    levels = channels.max(0)
+    hue = channels.max((1, 2), keepdims=True) / np.float32(levels.max())
+    if np.abs(channels - hue * levels).max() > _HAZE:
+        raise unclear(source, "has many colours, as a heat map or an overlay does")
+    return levels
+
+
+def _unless_black(levels: NDArray[Any], image: Image.Image, source: PictureSource) -> NDArray[Any]:
+    """Return a grey mask's levels, unless it only looks black."""
+    if not levels.any():
+        if image.mode == "P" and not any(image.getpalette() or ()):  # never filled in
+            return np.asarray(image)
+        if image.info.get("deep_colour"):
+            raise unclear(source, "is in 16-bit colour and all but black")
+    return levels
+
+
 def _bright_part(levels: NDArray[Any], source: PictureSource, lossy: bool) -> NDArray[np.bool_]:
-    brightest = int(levels.max()) if levels.dtype.kind in "iu" else levels.max()
-    if brightest > 255 or (lossy and brightest in _DIM_IF_LOSSY):
-        return levels > brightest / 2
-    if brightest > 128:
-        if brightest == 255 and not lossy and _is_label_map(levels):
-            raise _unclear(source, "has both class numbers and 255")
-        return levels > 128
-    if ((levels > 0) & (levels < brightest)).any():
-        raise _unclear(source, f"has several dim levels, up to {brightest}")
-    return levels > 0
+    darkest, brightest = int(levels.min()), int(levels.max())
+    if brightest <= 128 and not (lossy and brightest in DIM_IF_LOSSY):
+        if ((levels > 0) & (levels < brightest)).any():
+            raise unclear(source, f"has several dim levels, up to {brightest}")
+        return levels > 0
+    halved = brightest > 255 or (lossy and brightest in DIM_IF_LOSSY)
+    bright = levels > (brightest // 2 if halved else 128)
+    dim = (levels > max(darkest, 0)) & ~bright
+    if dim.any() or brightest == _VOC_VOID_AS_GREY:
+        _refuse_classes(levels, dim, source, lossy)
+    return bright
 
 
-def _is_label_map(levels: NDArray[Any]) -> bool:
-    """There 255 is a void border, and the objects are solid regions of a few dim levels."""
-    dim = (levels > 0) & (levels < 128)
-    if not dim.any() or levels.min() > 0 or len(np.unique(levels[dim])) > _MOST_CLASSES:
-        return False
+def _refuse_classes(
+    levels: NDArray[Any], dim: NDArray[np.bool_], source: PictureSource, lossy: bool
+) -> None:
+    """Refuse a grey mask of several classes, of which a threshold would keep only some."""
+    brightest = int(levels.max())
+    # Rounded up, so that the small numbers of a 16-bit mask stay apart from its background.
+    greys = np.ceil(levels.clip(0) * (255 / max(brightest, 255))).clip(0, 255).astype(np.uint8)
+    present = np.flatnonzero(np.bincount(greys[dim], minlength=1))
+    if not lossy and len(present) <= MOST_CLASSES and levels.min() <= 0:
+        flat = _flat_pixels(np.where(dim, greys, 0))
+        if 4 * np.count_nonzero(flat) > dim.sum():
+            raise unclear(source, f"has both class numbers and {brightest}")
+    found = flat_levels(greys, lossy)
+    background = found[0] if lossy and found else int(greys.min())  # ringing goes below it
+    classes = [level for level in found if level >= background + _HAZE]
+    if np.isin(classes, present).any() or (classes[:-1] and brightest == _VOC_VOID_AS_GREY):
+        raise unclear(source, "has several flat levels of grey, as a mask of several classes does")
+
+
+def _flat_pixels(levels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Return the levels of the pixels whose 3 x 3 neighbourhood is all alike."""
     height, width = (max(side - 2, 0) for side in levels.shape)
-    solid = dim[:height, :width].copy()
+    corner, flat = levels[:height, :width], np.ones((height, width), bool)
     for row, column in np.ndindex(3, 3):
-        solid &= levels[row:, column:][:height, :width] == levels[:height, :width]
-    return bool(4 * solid.sum() > dim.sum())
+        flat &= levels[row:, column:][:height, :width] == corner
+    return corner[flat]
 
 
-def _without_alpha(image: Image.Image) -> Image.Image:
+def _without_alpha(image: Image.Image, source: PictureSource) -> Image.Image:
     """Return the alpha channel if that is the mask, and else the colours over black."""
-    if not image.has_transparency_data:
+    if not image.has_transparency_data or is_deep(image):
         return image
     colours = image.convert("RGBA")
     alpha = colours.getchannel("A")
     opacity = np.asarray(alpha)
+    if not opacity.any():
+        if np.ptp(rgb_channels(colours), axis=(1, 2)).any():
+            raise unclear(source, "is wholly transparent, but holds a drawing")
+        return alpha
     if not np.ptp(opacity) or opacity.min() >= _ALL_BUT_OPAQUE:
         return image
     # Black and white in the opaque part is a mask with stray transparency, as an editor leaves.
@@ -115,16 +268,3 @@ def _without_alpha(image: Image.Image) -> Image.Image:
     if black and white and black + white > 0.95 * len(shown):
         return Image.composite(colours.convert("L"), Image.new("L", image.size), alpha)
     return alpha
-
-
-def _lost_its_low_bytes(path: str | Path) -> bool:
-    """Pillow keeps only the high byte of 16-bit colour."""
-    with opened(path) as image:
-        return ";16" in str(getattr(image, "tile", ""))
-
-
-def _unclear(source: PictureSource, reason: str) -> ValueError:
-    return ValueError(
-        f"The mask {name_of(source)} {reason}, so its object is unclear. "
-        "Save the object as 255 and the rest as 0."
-    )

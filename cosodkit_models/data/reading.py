@@ -1,6 +1,7 @@
 """The one reader of pictures."""
 
 import hashlib
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,15 +9,16 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from cosodkit_models.data.bit_depth import eight_bit
 from cosodkit_models.data.decoding import (
     JPEG_FORMATS,
     PictureSource,
-    eight_bit,
     opened,
     turned_size,
     upright,
     upright_size,
 )
+from cosodkit_models.files import file_digest
 
 _BILINEAR = Image.Resampling.BILINEAR
 
@@ -24,7 +26,7 @@ _BILINEAR = Image.Resampling.BILINEAR
 def read_picture(source: PictureSource) -> Image.Image:
     """Return a picture as people see it: upright, 8-bit RGB, with white behind transparency."""
     decoded = upright(source)
-    image = eight_bit(decoded)
+    image = eight_bit(decoded, source)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image if image.mode == "RGB" else image.convert("RGB")
@@ -59,6 +61,22 @@ def pixel_digest(*pictures: Tensor) -> bytes:
     return hashlib.sha256(
         b"".join(each.permute(1, 2, 0).numpy().tobytes() for each in pictures)
     ).digest()
+
+
+def fingerprint(file: bytes, pixels: bytes, size: tuple[int, int]) -> str:
+    """Name an image by the digests of its ``file``, and of its ``pixels`` when read at ``size``."""
+    return f"{file.hex()[:32]}-{size[0]}-{size[1]}-{pixels.hex()[:32]}"
+
+
+def has_fingerprint(path: Path, recorded: str) -> bool:
+    """Whether a file shows the image that was recorded. New keywords or a rating change nothing."""
+    found = re.fullmatch(r"(\w*)-([1-9]\d{0,3})-([1-9]\d{0,3})-(\w+)", recorded)
+    if not found:
+        return False
+    file, height, width, pixels = found.groups()
+    if file_digest(path).hex()[:32] == file:
+        return True
+    return pixel_digest(read_reduced(path, (int(height), int(width)))[0]).hex()[:32] == pixels
 
 
 def read_thumbnail(path: Path, side: int) -> Image.Image:

@@ -1,17 +1,27 @@
 """A folder of pictures with their predicted masks, and the masks that a person corrected."""
 
-from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cosodkit_models.data.decoding import upright_size
-from cosodkit_models.data.folders import find_groups, optional_partners, pair_files
-from cosodkit_models.data.masks import pair_fault, read_prediction
-from cosodkit_models.labelling.corrections import read_correction
+from cosodkit.names import unknown_name
+from cosodkit_models.data.decoding import UnreadableError, opened, upright_size
+from cosodkit_models.data.folders import (
+    ImagesSource,
+    find_groups,
+    find_partners,
+    given_paths,
+    optional_partners,
+    relative_names,
+)
+from cosodkit_models.data.masks import Predictions, pair_fault, read_prediction
+from cosodkit_models.data.reading import has_fingerprint
+from cosodkit_models.labelling.corrections import IfUnclear, read_correction
 from cosodkit_models.problems import raise_problems
+from cosodkit_models.stamps import Stamp, stamp_of
+from cosodkit_models.threads import map_ahead, reading_threads
 
 
 class Label(NamedTuple):
@@ -22,45 +32,88 @@ class Label(NamedTuple):
     """The picture's path within its folder."""
     group: str
     mask: Path
-    predicted: Path | None
-    """A corrected picture may lack it."""
-
-    @property
-    def corrected(self) -> bool:
-        return self.mask != self.predicted
-
-    def levels(self) -> NDArray[np.uint8]:
-        """Return the mask as grey levels, upright and at the picture's size."""
-        width, height = upright_size(self.picture)
-        source = read_correction(self.mask, self.predicted) if self.corrected else self.mask
-        return read_prediction(source, (height, width)).numpy()
+    corrected: bool
+    source: str
+    """The fingerprint of the picture that the mask was made for, if it records one."""
 
 
 class Collection:
-    """Every picture of ``images``, with its mask in ``corrections`` or else in ``masks``."""
+    """Every picture of ``images``, with its mask in ``corrections`` or else in ``masks``.
+
+    A picture whose mask is missing, unreadable or made for another picture goes into ``skipped``.
+    """
 
     def __init__(
-        self, images: str | Path, masks: str | Path, corrections: str | Path | None
+        self,
+        images: ImagesSource,
+        masks: str | Path,
+        corrections: str | Path | None,
+        if_unclear: IfUnclear,
     ) -> None:
-        self.images = Path(images)
-        self.folders = [Path(each) for each in (images, masks, corrections) if each is not None]
-        if len({folder.resolve() for folder in self.folders}) < len(self.folders):
+        if if_unclear not in get_args(IfUnclear):
+            raise ValueError(unknown_name("if_unclear", if_unclear, get_args(IfUnclear)))
+        sources, self._if_unclear = given_paths(images), if_unclear
+        self.given = [*sources, *(Path(each) for each in (masks, corrections) if each is not None)]
+        folders = [path.resolve() for path in self.given if path.is_dir()]
+        if len(set(folders)) < len(folders):
             raise ValueError("Pictures, masks and corrections each need a folder of their own.")
         problems: list[str] = []
-        groups = find_groups(images, problems)
+        groups = find_groups(sources, problems)
         corrected = {} if corrections is None else optional_partners(groups, corrections, problems)
-        predicted = dict(chain(*pair_files(groups, masks, "mask", problems, corrected).values()))
-        found = predicted | corrected
-        raise_problems(problems + [text for pair in found.items() if (text := pair_fault(*pair))])
-        self.files = [*found, *found.values(), *predicted.values()]
-        self.labels = [
-            Label(
-                path,
-                path.relative_to(images).as_posix(),
-                name or self.images.resolve().name,
-                found[path],
-                predicted.get(path),
-            )
-            for name, files in groups.items()
-            for path in files.values()
-        ]
+        predicted = find_partners(groups, masks, problems)
+        raise_problems(problems)
+        self.names, self._predictions = relative_names(groups), Predictions(predicted.values())
+        self.files = [*self.names, *corrected.values(), *predicted.values()]
+        self.categories = [name or _folder_name(files) for name, files in groups.items()]
+        self.skipped: dict[Path, str] = {}
+        self.changed: list[Path] = []
+        """The skipped pictures that are not those which their masks were made for."""
+        found, labels = predicted | corrected, []
+        for (group, files), category in zip(groups.items(), self.categories, strict=True):
+            for path in files.values():
+                if mask := found.get(path):
+                    labels.append(
+                        Label(path, self.names[path], category, mask, path in corrected, "")
+                    )
+                else:
+                    self.skipped[path] = f"{path} has no mask in {Path(masks) / group}."
+        self.labels = list(filter(None, map_ahead(self._checked, labels, reading_threads())))
+
+    def levels(self, label: Label) -> NDArray[np.uint8] | None:
+        """Return a mask as grey levels, upright and at its picture's size, or else skip it."""
+        try:
+            size = upright_size(label.picture)[::-1]
+            if label.corrected:
+                return read_prediction(read_correction(label.mask, self._if_unclear), size).numpy()
+            return self._predictions.read(label.mask, size)[0].numpy()
+        except UnreadableError as error:
+            self.skipped[label.picture] = str(error)
+            return None
+
+    def problems(self) -> list[str]:
+        """Say why each skipped picture was skipped."""
+        return [self.skipped[path] for path in self.names if path in self.skipped]
+
+    def _checked(self, label: Label) -> Label | None:
+        try:
+            with opened(label.mask) as mask:
+                source = (stamp_of(mask) or Stamp()).source
+            if source and not has_fingerprint(label.picture, source):
+                self.changed.append(label.picture)
+                cure = "Correct its new mask instead" if label.corrected else "Run predict again"
+                fault: str | None = (
+                    f"{label.mask} was made for another picture than {label.picture} now is: it "
+                    f"has been replaced, edited or turned. {cure}."
+                )
+            else:
+                fault = pair_fault(label.picture, label.mask)
+        except (UnreadableError, OSError) as error:
+            fault = str(error)
+        if fault:
+            self.skipped[label.picture] = fault
+            return None
+        return label._replace(source=source)
+
+
+def _folder_name(files: dict[str, Path]) -> str:
+    return next(iter(files.values())).parent.resolve().name

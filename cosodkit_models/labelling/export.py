@@ -1,8 +1,7 @@
 """Hard masks from soft ones, as PNG files and as one COCO file."""
 
 import json
-import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,23 +12,25 @@ from pycocotools import mask as run_lengths
 from scipy import ndimage
 
 from cosodkit.checks import check_fractions
-from cosodkit_models.data.folders import mirrored
-from cosodkit_models.files import write_durably
+from cosodkit_models.data.folders import ImagesSource, mirrored
 from cosodkit_models.labelling.collection import Collection, Label
+from cosodkit_models.labelling.corrections import IfUnclear
 from cosodkit_models.outputs.confidence import doubt
-from cosodkit_models.outputs.guard import check_outputs
-from cosodkit_models.outputs.pictures import write_png
+from cosodkit_models.outputs.guard import Outputs, check_apart
+from cosodkit_models.problems import raise_problems, raise_skipped
 from cosodkit_models.progress import progress_bar
+from cosodkit_models.stamps import Stamp
 from cosodkit_models.threads import finishing_threads, map_ahead
 
 
 def export(
-    images: str | Path,
+    images: ImagesSource,
     masks: str | Path,
     *,
     coco: str | Path | None = None,
     out: str | Path | None = None,
     corrections: str | Path | None = None,
+    if_unclear: IfUnclear = "skip",
     threshold: float = 0.5,
     speck: float = 0.0005,
     overwrite: bool = False,
@@ -37,38 +38,64 @@ def export(
 ) -> dict[str, Any]:
     """Threshold each mask and remove its specks. Returns what the COCO file holds.
 
+    A picture whose mask is missing, cannot be read or was made before the picture changed is
+    skipped, and listed in a ``ValueError`` once the rest are written.
+
     Args:
-        images: one group, or a folder of groups. Each group is a category.
+        images: as for ``predict``. Each group is a category.
         masks: what ``predict`` wrote for them.
         coco: the JSON file to write. A picture without the object is listed, with no annotation.
         out: a folder for the masks in black and white, which mirrors ``images``.
         corrections: true masks for any of the pictures, which are taken as they are.
+        if_unclear: for a correction that can be read in two ways: ``"skip"`` it, take it
+            ``"as-shown"``, where only white counts, or read it ``"as-mask"``, as training does.
         threshold: the object is what lies above this level.
         speck: a connected part under this share of its picture is removed.
-        overwrite: also replace files that cosodkit did not write.
+        overwrite: also replace files that ``export`` did not write, or that were edited since.
     """
     check_fractions(threshold=threshold, speck=speck)
-    collection = Collection(images, masks, corrections)
-    labels = collection.labels
-    pngs = {each: mirrored(each.picture, collection.images, Path(out)) for each in labels if out}
-    documents = [(Path(coco), _is_our_file)] if coco else []
-    check_outputs(collection.folders, collection.files, [*pngs.values()], documents, overwrite)
+    collection = Collection(images, masks, corrections, if_unclear)
+    labels, files = collection.labels, [Path(coco)] if coco else []
+    pngs = {path: mirrored(name, Path(out)) for path, name in collection.names.items() if out}
+    check_apart([*pngs.values()], files, collection.given, collection.files)
+    # A label that was copied to a folder of another name, such as the corrections, is the user's.
+    mask_outputs = Outputs(f"export to {Path(out or '').resolve().name}", overwrite)
+    file_outputs = Outputs("export", overwrite)
+    mask_outputs.check([pngs[label.picture] for label in labels if out])
+    file_outputs.check(files)
+    raise_problems(
+        [
+            f"{pngs[label.picture]} holds a correction, which a prediction would replace. Give "
+            "those --corrections again, or pass --overwrite."
+            for label in labels
+            if out and not (overwrite or label.corrected)
+            if mask_outputs.stamps.get(pngs[label.picture], Stamp()).corrected
+        ]
+    )
 
-    def harden(label: Label) -> dict[str, Any]:
-        levels = label.levels()
+    def harden(label: Label) -> dict[str, Any] | None:
+        if (levels := collection.levels(label)) is None:
+            return None
         if label.corrected:
             shape, score = levels > 127, 1.0
         else:
             shape, score = without_specks(levels > 255 * threshold, speck), 1 - doubt(levels)
         if out:
-            write_png(Image.fromarray(shape).convert("L"), pngs[label])
+            stamp = Stamp(source=label.source, corrected=label.corrected)
+            mask_outputs.write_png(pngs[label.picture], Image.fromarray(shape).convert("L"), stamp)
         return _annotation(shape, score)
 
     with progress_bar(progress) as bar:
         hardened = map_ahead(harden, labels, finishing_threads())
-        content = _instances(labels, list(bar.track(hardened, len(labels), description="export")))
-    if coco:
-        write_durably(Path(coco), json.dumps(content).encode())
+        found = zip(labels, bar.track(hardened, len(labels), description="export"), strict=True)
+        annotations = {label: annotation for label, annotation in found if annotation}
+    content = _instances(collection, annotations)
+    if coco and annotations:
+        file_outputs.write(Path(coco), json.dumps(content).encode())
+    if out:  # training would pair a changed picture with its old label
+        stale = {pngs[path]: mask_outputs.own_stamp(pngs[path]) for path in collection.changed}
+        mask_outputs.remove(path for path, stamp in stale.items() if stamp and not stamp.corrected)
+    raise_skipped(f"Exported {len(annotations)} pictures", collection.problems())
     return content
 
 
@@ -94,31 +121,23 @@ def _annotation(shape: NDArray[np.bool_], score: float) -> dict[str, Any]:
     }
 
 
-def _instances(labels: Sequence[Label], annotations: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    categories = {name: at for at, name in enumerate(dict.fromkeys(x.group for x in labels), 1)}
-    pictures, found = [], []
-    for number, (label, annotation) in enumerate(zip(labels, annotations, strict=True), 1):
-        height, width = annotation["segmentation"]["size"]
+def _instances(collection: Collection, found: Mapping[Label, dict[str, Any]]) -> dict[str, Any]:
+    # Skipped pictures are counted too, so that no id changes when they come back.
+    numbers = {path: number for number, path in enumerate(collection.names, 1)}
+    categories = {name: number for number, name in enumerate(collection.categories, 1)}
+    pictures, annotations = [], []
+    for label, annotation in found.items():
+        number, (height, width) = numbers[label.picture], annotation["segmentation"]["size"]
         # COCO does not say whether a mask follows the picture's EXIF tag, so this file does.
         size = {"width": width, "height": height, "upright": True}
         pictures.append({"id": number, "file_name": label.name, **size})
         if annotation["area"]:
             keys = {"id": number, "image_id": number, "category_id": categories[label.group]}
-            found.append(keys | annotation)
-    listed = [{"id": number, "name": name} for name, number in categories.items()]
-    return _signed({"licenses": [], "images": pictures, "annotations": found, "categories": listed})
-
-
-def _signed(content: dict[str, Any]) -> dict[str, Any]:
-    """Annotation tools keep ``info``, so it holds a checksum that shows the rest to be unedited."""
-    body = {key: value for key, value in content.items() if key != "info"}
-    checksum = zlib.crc32(json.dumps(body).encode())
-    return {"info": {"description": f"Written by cosodkit export ({checksum:08x})"}, **body}
-
-
-def _is_our_file(path: Path) -> bool:
-    try:
-        content = json.loads(path.read_bytes())
-    except ValueError:
-        return False
-    return isinstance(content, dict) and content == _signed(content)
+            annotations.append(keys | annotation)
+    return {
+        "info": {"description": "Written by cosodkit export"},
+        "licenses": [],
+        "images": pictures,
+        "annotations": annotations,
+        "categories": [{"id": number, "name": name} for name, number in categories.items()],
+    }

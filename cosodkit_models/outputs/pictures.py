@@ -1,22 +1,14 @@
-"""Masks and cut-outs as PNG files that say who wrote them."""
+"""Masks and cut-outs as Pillow images."""
 
-import zlib
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
-
-from cosodkit_models.data.decoding import UnreadableError, opened
-from cosodkit_models.files import replacing
 
 Mask: TypeAlias = NDArray[np.float32]
 """(H, W), in [0, 1]."""
 
-_MAKER = ("Software", "cosodkit")
-_STAMP_KEY = "cosodkit"
 _ROWS_AT_ONCE = 64
 
 
@@ -36,33 +28,3 @@ def cut_out(picture: Image.Image, alpha: Image.Image) -> Image.Image:
     kept.putalpha(alpha)
     kept.info = picture.info
     return kept
-
-
-def write_png(image: Image.Image, path: Path, stamp: str = "") -> None:
-    """Write a PNG whole or not at all, with none of its source's metadata but its colours."""
-    info = PngInfo()
-    info.add_text(*_MAKER)
-    info.add_text(_STAMP_KEY, f"{_checksum(image)} {stamp}")
-    # A mask is runs of one level, which this strategy packs smaller in the same time.
-    strategy = zlib.Z_RLE if image.mode == "L" else zlib.Z_DEFAULT_STRATEGY
-    with replacing(path) as scratch:
-        image.save(scratch, "PNG", compress_level=1, compress_type=strategy, pnginfo=info)
-
-
-def read_stamp(path: Path) -> str | None:
-    """Return the stamp that :func:`write_png` was given, or ``None`` if the file is another's.
-
-    So is one whose pixels were edited, since some editors keep text that marks it as ours.
-    """
-    ours = False
-    try:
-        with opened(path) as image:
-            ours = image.info.get(_MAKER[0]) == _MAKER[1]
-            checksum, _, stamp = image.info.get(_STAMP_KEY, "").partition(" ")
-            return stamp if ours and checksum == _checksum(image) else None
-    except UnreadableError:
-        return "" if ours else None  # cut off, and so worth nothing
-
-
-def _checksum(image: Image.Image) -> str:
-    return f"{zlib.crc32(image.tobytes()):08x}"

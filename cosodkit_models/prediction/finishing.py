@@ -26,6 +26,8 @@ class Estimate(NamedTuple):
     logits: Tensor
     seen: Tensor | None
     """The picture as the network saw it, if the edges are to be fitted."""
+    digest: bytes = b""
+    """The digest of those pixels."""
 
 
 @torch.inference_mode()

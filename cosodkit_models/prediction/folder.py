@@ -1,25 +1,34 @@
 """Masks, cut-outs, a contact sheet and a table for a folder of pictures."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+import logging
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import cast
 
 import torch
+from rich.progress import Progress
 
-from cosodkit_models.data.decoding import PictureSource, UnreadableError
+from cosodkit_models.data.decoding import UnreadableError
 from cosodkit_models.data.examples import ExampleFiles, example_folders, find_examples
-from cosodkit_models.data.folders import find_groups
-from cosodkit_models.data.reading import read_picture
+from cosodkit_models.data.folders import ImagesSource, find_groups, given_paths, relative_names
+from cosodkit_models.data.reading import fingerprint, read_picture
+from cosodkit_models.files import printable
 from cosodkit_models.model.network import Network
+from cosodkit_models.outputs.guard import Outputs
 from cosodkit_models.outputs.writer import Summary, Writer
 from cosodkit_models.prediction.finishing import Estimate, finish
 from cosodkit_models.prediction.predictor import Predictor
-from cosodkit_models.prediction.resuming import model_digest, stamp_pictures
-from cosodkit_models.prediction.subgroups import Skip
+from cosodkit_models.prediction.resuming import (
+    describe_model,
+    file_digests,
+    hash_inputs,
+    model_digest,
+)
 from cosodkit_models.prediction.team import join_team
+from cosodkit_models.problems import raise_skipped
 from cosodkit_models.progress import progress_bar, say
+from cosodkit_models.stamps import Stamp
 from cosodkit_models.threads import finishing_threads, map_ahead
 
 _DEMO_PICTURES = Path(__file__).parents[1] / "demo_pictures"
@@ -27,7 +36,7 @@ _PICTURES_A_SHARE = 64
 
 
 def predict(
-    images: str | Path,
+    images: ImagesSource,
     out: str | Path,
     model: str | Path | Network = "default",
     *,
@@ -49,65 +58,66 @@ def predict(
     once the rest are written. Under ``torchrun`` the processes share the work.
 
     Args:
-        images: one group, or a folder of groups.
+        images: a folder that is one group, a folder of groups, or a list of either's entries.
         out: the folder for the masks.
         model: as for ``Predictor``, as are ``device``, ``backbone_weights`` and ``max_group``.
         reference: a folder of examples of the object, against which alone each picture is judged.
+            A group that has none there is predicted as a group.
         cutouts: a folder for the pictures with all but the object made transparent.
         sheet: a PNG file for a contact sheet of overlays.
         table: a CSV file for how sure it is that each picture holds the object.
         alone: make each picture a group of its own.
-        overwrite: also replace files that cosodkit did not write.
+        overwrite: also replace files that ``predict`` did not write, or that were edited since.
     """
-    groups = {name: list(files.values()) for name, files in find_groups(images).items()}
-    pictures = [path for group in groups.values() for path in group]
+    given = given_paths(images)
+    groups = find_groups(given)
     examples = {} if reference is None else find_examples(reference, groups)
+    if alone and examples:
+        raise ValueError("A picture cannot be judged both alone and against references.")
     optional = (Path(each) if each else None for each in (cutouts, sheet, table))
-    writer = Writer(Path(images), pictures, Path(out), *optional)
+    writer = Writer(relative_names(groups), Outputs("predict", overwrite), Path(out), *optional)
     writer.check(
-        overwrite,
-        () if reference is None else example_folders(reference),
+        [*given, *(() if reference is None else example_folders(reference))],
         [path for files in examples.values() for pair in files for path in pair if path],
     )
-    shares = list(groups.values())
-    if alone or examples:
-        shares = [
-            group[start : start + _PICTURES_A_SHARE]
-            for group in shares
-            for start in range(0, len(group), _PICTURES_A_SHARE)
-        ]
+    shares: list[list[Path]] = []
+    examples_of: dict[Path, ExampleFiles | None] = {}
+    for name, files in groups.items():
+        group, own = list(files.values()), examples.get(name, examples.get(""))
+        if examples and not own:
+            logging.getLogger("cosodkit").warning(
+                "%s has no references, so its masks show what its pictures share.", printable(name)
+            )
+        size = _PICTURES_A_SHARE if alone or own else len(group)
+        shares += [group[start : start + size] for start in range(0, len(group), size)]
+        examples_of |= dict.fromkeys(group, own)
+
     skipped: list[str] = []
-
-    def skip(picture: PictureSource, error: UnreadableError) -> None:
-        writer.discard(cast(Path, picture))
-        skipped.append(str(error))
-
     with join_team(device) as team, progress_bar(progress and team.leads) as bar:
         predictor = Predictor(model, team.device, backbone_weights, max_group)
         settings = model_digest(predictor.network) + repr([alone, predictor.max_group]).encode()
-        mine = team.share(shares)
+        mine, named = team.share(shares), describe_model(model)
         jobs = (
             job
-            for judge, part in _judges(predictor, mine, examples)
-            for job in _jobs(judge, part, alone, settings, writer, skip, partial(say, bar))
+            for own, part in groupby(mine, lambda group: examples_of[group[0]])
+            for job in _jobs(
+                predictor.with_reference(own),
+                list(part),
+                alone,
+                settings,
+                named,
+                writer,
+                skipped,
+                bar,
+            )
         )
-        written = map_ahead(lambda job: job(), jobs, finishing_threads())
-        done = list(bar.track(written, sum(map(len, mine)), description="predict"))
+        written = map_ahead(lambda job: _write(writer, skipped, *job), jobs, finishing_threads())
+        done = list(filter(None, bar.track(written, sum(map(len, mine)), description="predict")))
         done, skipped = team.gather(done), team.gather(skipped)
     if team.leads:
         writer.summarize(done)
-        if skipped:
-            summary = f"Wrote {len(done)} masks to {out}, and skipped {len(skipped)}:"
-            raise ValueError("\n".join([summary, *sorted(skipped)]))
-    return [writer.mask_path(path) for path in pictures]
-
-
-def _judges(
-    predictor: Predictor, groups: Sequence[list[Path]], examples: dict[str, ExampleFiles]
-) -> Iterator[tuple[Predictor, list[list[Path]]]]:
-    """Yield a predictor for each run of groups that have the same references, or none."""
-    for files, run in groupby(groups, lambda g: examples.get(g[0].parent.name, examples.get(""))):
-        yield predictor.with_reference(files), list(run)
+        raise_skipped(f"Wrote {len(done)} masks to {out}", sorted(skipped))
+    return [writer.mask_path(path) for path in writer.names]
 
 
 def _jobs(
@@ -115,35 +125,48 @@ def _jobs(
     groups: list[list[Path]],
     alone: bool,
     settings: bytes,
+    model: str,
     writer: Writer,
-    skip: Skip,
-    tell: Callable[[str], None],
-) -> Iterator[Callable[[], Summary]]:
-    """Yield the writing of each picture's files, running the network where the mask is missing."""
-    references = predictor.references
+    skipped: list[str],
+    bar: Progress,
+) -> Iterator[tuple[Path, Stamp, Estimate | None]]:
+    """Yield each picture with its stamp, and with the network's answer if its mask is missing."""
+    references, size = predictor.references, predictor.network.backbone.input_size
     settings += references.digest if references else b""
-    stamps: dict[Path, str] = {}
+    digests: dict[Path, bytes] = {}
+    inputs: dict[Path, str] = {}
     for group in groups:
-        stamps |= stamp_pictures(group, settings, together=not (alone or references))
-    kept = {path for path, stamp in stamps.items() if writer.has_mask(path, stamp)}
+        digests |= (own := file_digests(group))
+        inputs |= hash_inputs(own, settings, together=not (alone or references))
+    kept = {path for path in inputs if writer.has_mask(path, inputs[path])}
     if kept:
-        tell(f"Keeping {len(kept)} masks that an earlier run made.")
+        say(bar, f"Keeping {len(kept)} masks that an earlier run made.")
     for path in sorted(kept):
-        yield partial(_write, writer, path, stamps[path], None)
-    for estimate in predictor.estimates(groups, alone, skip, lambda path: path not in kept):
+        yield path, Stamp(inputs=inputs[path]), None
+    for estimate in predictor.estimates(
+        groups, alone, lambda _, error: skipped.append(str(error)), lambda path: path not in kept
+    ):
         path = cast(Path, estimate.source)
-        yield partial(_write, writer, path, stamps[path], estimate)
+        source = fingerprint(digests[path], estimate.digest, size)
+        yield path, Stamp(inputs=inputs[path], source=source, model=model), estimate
 
 
-def _write(writer: Writer, path: Path, stamp: str, estimate: Estimate | None) -> Summary:
-    picture = read_picture(path) if writer.needs_pixels(path, stamp) else None
-    return writer.write(path, stamp, finish(estimate, picture) if estimate else None, picture)
+def _write(
+    writer: Writer, skipped: list[str], path: Path, stamp: Stamp, estimate: Estimate | None
+) -> Summary | None:
+    try:
+        picture = read_picture(path) if writer.needs_pixels(path, stamp.inputs) else None
+        return writer.write(path, stamp, finish(estimate, picture) if estimate else None, picture)
+    except UnreadableError as error:  # it went away after the network saw it
+        skipped.append(str(error))
+        return None
 
 
 def demo(
     out: str | Path = "cosodkit-demo",
     *,
     backbone_weights: str | Path | None = None,
+    overwrite: bool = False,
     progress: bool = False,
 ) -> Path:
     """Run the default model on a bundled group, write every output, and return the sheet's path."""
@@ -155,6 +178,7 @@ def demo(
         sheet=sheet,
         table=Path(out, "presence.csv"),
         backbone_weights=backbone_weights,
+        overwrite=overwrite,
         progress=progress,
     )
     return sheet

@@ -109,7 +109,7 @@ class Predictor:
                 seen = member.seen if snaps else None
                 for place, full_size in zip(member.places, member.sizes, strict=True):
                     if wanted(group[place]):
-                        yield Estimate(place, group[place], full_size, logits, seen)
+                        yield Estimate(place, group[place], full_size, logits, seen, member.digest)
 
     @torch.inference_mode()
     def _logits(self, seen: Sequence[Tensor], alone: bool) -> Tensor:

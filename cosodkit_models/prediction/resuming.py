@@ -1,4 +1,4 @@
-"""Stamps that say what a mask was made from, so that a stopped ``predict`` can carry on."""
+"""What a mask is made from, so that a stopped ``predict`` can carry on."""
 
 import hashlib
 import inspect
@@ -11,7 +11,19 @@ from pathlib import Path
 from cosodkit_models.files import file_digest
 from cosodkit_models.model.checkpoint import checkpoint_bytes
 from cosodkit_models.model.network import Network
+from cosodkit_models.model.pretrained import find_checkpoint, list_models
 from cosodkit_models.threads import map_ahead, reading_threads
+
+
+def describe_model(model: str | Path | Network) -> str:
+    """Name a model for score files: by its file and that file's hash, and with no local path."""
+    if isinstance(model, Network):
+        name, digest = "a Network", hashlib.sha256(checkpoint_bytes(model)).digest()
+    else:
+        path = find_checkpoint(model)
+        name = str(model) if model in list_models() else "/".join(path.parts[-2:]).lstrip("/")
+        digest = file_digest(path)
+    return f"{name} (sha256 {digest.hex()[:12]})"
 
 
 def model_digest(network: Network) -> bytes:
@@ -27,14 +39,17 @@ def model_digest(network: Network) -> bytes:
     return digest.digest()
 
 
-def stamp_pictures(pictures: Sequence[Path], settings: bytes, together: bool) -> dict[Path, str]:
+def file_digests(pictures: Sequence[Path]) -> dict[Path, bytes]:
+    """Hash each file. One that cannot be opened has an empty digest."""
+    digests = map_ahead(_digest_if_readable, pictures, reading_threads())
+    return dict(zip(pictures, digests, strict=True))
+
+
+def hash_inputs(digests: dict[Path, bytes], settings: bytes, together: bool) -> dict[Path, str]:
     """Hash each file with the ``settings`` and, if they go ``together``, with all the others."""
-    digests = list(map_ahead(_digest_if_readable, pictures, reading_threads()))
-    shared = hashlib.sha256(b"".join([settings, *(sorted(digests) if together else ())])).digest()
-    return {
-        path: hashlib.sha256(shared + digest).hexdigest()[:32]
-        for path, digest in zip(pictures, digests, strict=True)
-    }
+    others = sorted(digests.values()) if together else ()
+    shared = hashlib.sha256(b"".join([settings, *others])).digest()
+    return {path: hashlib.sha256(shared + each).hexdigest()[:32] for path, each in digests.items()}
 
 
 def _code_files(block: type) -> list[Path]:

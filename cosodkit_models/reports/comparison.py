@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 
 from torch import Tensor
 
-from cosodkit.metrics import MaskScores, mean_curves, summarize
-from cosodkit_models.reports.reading import Pair
+from cosodkit.metrics import mean_curves, summarize
+from cosodkit_models.reports.reading import Pair, Scored, models_of
 
 HEADINGS = {
     "s_measure": "S",
@@ -31,6 +31,7 @@ class Run(NamedTuple):
     """One folder of predictions, scored. ``images`` has the scores of each of ``pairs``."""
 
     folder: str
+    model: str
     pairs: Sequence[Pair]
     scores: dict[str, float]
     groups: dict[str, dict[str, float]]
@@ -38,11 +39,13 @@ class Run(NamedTuple):
     curves: dict[str, Tensor]
 
     @classmethod
-    def of(cls, folder: str, pairs: Sequence[Pair], scores: Sequence[MaskScores]) -> Self:
+    def of(cls, folder: str, pairs: Sequence[Pair], scored: Sequence[Scored]) -> Self:
         """Keep only summaries: every image's curves would take gigabytes in a paper's table."""
-        groups = groupby(zip(pairs, scores, strict=True), lambda scored: scored[0].group)
+        scores = [each.scores for each in scored]
+        groups = groupby(zip(pairs, scores, strict=True), lambda both: both[0].group)
         return cls(
             folder,
+            models_of(scored),
             pairs,
             summarize(scores),
             {group: summarize(score for _, score in members) for group, members in groups},
@@ -76,6 +79,10 @@ class Comparison:
         """Return how many images a data set has, and how many of their masks are empty."""
         return {key: self.runs[data][self.methods[0]][0].scores[key] for key in COUNTS}
 
+    def model(self, data: str, method: str) -> str:
+        """Name the models that a method's predictions record."""
+        return "; ".join(dict.fromkeys(run.model for run in self.runs[data][method]))
+
     def to_dict(self) -> dict[str, Any]:
         """Return every measure, in a form for JSON."""
         results = [
@@ -85,7 +92,10 @@ class Comparison:
                 **self.counts(data),
                 "mean": {key: self.mean(data, method, key) for key in HEADINGS},
                 "std": {key: self.spread(data, method, key) for key in HEADINGS},
-                "seeds": [{"folder": run.folder, **run.scores} for run in self.runs[data][method]],
+                "seeds": [
+                    {"folder": run.folder, "model": run.model, **run.scores}
+                    for run in self.runs[data][method]
+                ],
             }
             for method in self.methods
             for data in self.runs

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from cosodkit_models.data.masks import read_mask, read_prediction
+from cosodkit_models.data.masks import Predictions, read_mask
 from cosodkit_models.data.reading import read_picture
 from cosodkit_models.reports.comparison import Comparison, Run
 
@@ -58,14 +58,14 @@ def examples_figure(comparison: Comparison, data: str, pictures: Mapping[Path, P
     for row, (index, margin) in zip(rows, chosen, strict=True):
         pair = first.pairs[index]
         truth = Image.fromarray(read_mask(pair.mask).numpy()).convert("L")
-        truth.thumbnail((_THUMBNAIL, _THUMBNAIL))
         size = truth.height, truth.width
+        truth.thumbnail((_THUMBNAIL, _THUMBNAIL))
         tiles = [
             (read_picture(pictures[pair.mask]).resize(truth.size), _shortened(pair.name)),
             (truth, f"margin {margin:+.3f}" if others else ""),
             *(
                 (
-                    read_prediction(run.pairs[index].prediction, size).numpy(),
+                    _predicted(run, index, size).resize(truth.size, Image.Resampling.BILINEAR),
                     f"S {run.images[index]['s_measure']:.3f}",
                 )
                 for run in runs.values()
@@ -89,6 +89,11 @@ def render(figure: Figure, kind: str) -> bytes:
     file = io.BytesIO()
     figure.savefig(file, format=kind, dpi=150)
     return file.getvalue()
+
+
+def _predicted(run: Run, index: int, size: tuple[int, int]) -> Image.Image:
+    predictions = Predictions(pair.prediction for pair in run.pairs)
+    return Image.fromarray(predictions.read(run.pairs[index].prediction, size)[0].numpy())
 
 
 def _largest_margins(first: Run, others: list[Run]) -> list[tuple[int, float]]:

@@ -16,7 +16,8 @@ def table_csv(comparison: Comparison) -> bytes:
             for key in HEADINGS:
                 figures[key] = comparison.mean(data, method, key)
                 figures[f"{key}_std"] = comparison.spread(data, method, key)
-            rows.append({**_label(comparison, method, data), **figures, **comparison.counts(data)})
+            row = {**_label(comparison, method, data), **figures, **comparison.counts(data)}
+            rows.append(row | {"model": comparison.model(data, method)})
     return _csv(rows)
 
 
@@ -24,7 +25,7 @@ def groups_csv(comparison: Comparison) -> bytes:
     """Return a row for each group of each run."""
     return _csv(
         [
-            {**label, "group": group, **scores}
+            {**label, "group": group, **scores, "model": run.model}
             for label, run in _labelled_runs(comparison)
             for group, scores in run.groups.items()
         ]
@@ -35,7 +36,7 @@ def images_csv(comparison: Comparison) -> bytes:
     """Return a row for each image of each run."""
     return _csv(
         [
-            {**label, "image": pair.name, **scores}
+            {**label, "image": pair.name, **scores, "model": run.model}
             for label, run in _labelled_runs(comparison)
             for pair, scores in zip(run.pairs, run.images, strict=True)
         ]

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from cosodkit.metrics import LOWER_IS_BETTER
 from cosodkit_models.reports.comparison import HEADINGS, Comparison
+from cosodkit_models.reports.reading import NO_MODEL
 
 _DIGITS = 3
 # Braces keep [ and * at the start of a row from being read as arguments of the \\ before it.
@@ -52,7 +53,8 @@ def markdown_table(comparison: Comparison) -> str:
     rule = ["---"] + ["---:"] * (len(header) - 1)
     rows = [[_markdown(name), *row] for name, row in _rows(comparison, " ± ", "**%s**").items()]
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
-    return "\n".join([*lines, "", _markdown(_note(comparison)), ""])
+    models = [f"\n{_markdown(text)}" for text in _models(comparison)]
+    return "\n".join([*lines, "", _markdown(_note(comparison)), *models, ""])
 
 
 def latex_table(comparison: Comparison) -> str:
@@ -76,6 +78,7 @@ def latex_table(comparison: Comparison) -> str:
         r"\bottomrule",
         r"\end{tabular}",
         r"\end{table*}",
+        *(f"% {text}" for text in _models(comparison)),
     ]
     return "\n".join(lines) + "\n"
 
@@ -118,6 +121,17 @@ def _note(comparison: Comparison) -> str:
     if several := [f"{name} {count}" for name, count in seeds.items() if count > 1]:
         note += f" Mean and sample standard deviation over seeds: {', '.join(several)}."
     return note
+
+
+def _models(comparison: Comparison) -> list[str]:
+    """Return a sentence for each method whose predictions record their model."""
+    sentences = (
+        f"Model of {method}: {model}."
+        for method in comparison.methods
+        for data in comparison.runs
+        if (model := comparison.model(data, method)) != NO_MODEL
+    )
+    return list(dict.fromkeys(sentences))
 
 
 def _markdown(text: str) -> str:

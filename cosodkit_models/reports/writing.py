@@ -1,14 +1,12 @@
-"""The files of a report, none of which replaces another file unasked."""
+"""The files of a report."""
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from cosodkit_models.files import write_durably
-from cosodkit_models.outputs.obstacles import obstacles
-from cosodkit_models.problems import raise_problems
+from cosodkit_models.files import json_bytes
+from cosodkit_models.outputs.guard import Outputs
 from cosodkit_models.reports import figures, spreadsheets, tables
 from cosodkit_models.reports.comparison import Comparison
-from cosodkit_models.reports.json_files import json_bytes
 
 _FILES: dict[str, Callable[[Comparison], bytes]] = {
     "table.json": lambda comparison: json_bytes(comparison.to_dict()),
@@ -21,14 +19,13 @@ _FILES: dict[str, Callable[[Comparison], bytes]] = {
 }
 
 
-def check_report(out: Path, illustrated: Iterable[str], overwrite: bool) -> None:
+def check_report(out: Path, illustrated: Iterable[str], outputs: Outputs) -> None:
     """Check, before any work, that a report can be written in ``out`` and destroys nothing."""
-    paths = [out / name for name in (*_FILES, *map(_examples_name, illustrated))]
-    raise_problems(obstacles(paths, overwrite, "exists"))
+    outputs.check([out / name for name in (*_FILES, *map(_examples_name, illustrated))])
 
 
 def write_report(
-    comparison: Comparison, out: Path, pictures: Mapping[str, Mapping[Path, Path]]
+    comparison: Comparison, out: Path, pictures: Mapping[str, Mapping[Path, Path]], outputs: Outputs
 ) -> None:
     """Write the tables and figures. ``pictures[data]`` gives the picture of each true mask."""
     # All is made first, so that a failure cannot leave half a new report among an old one.
@@ -37,7 +34,8 @@ def write_report(
         figure = figures.examples_figure(comparison, data, of_mask)
         contents[_examples_name(data)] = figures.render(figure, "pdf")
     for name, content in contents.items():
-        write_durably(out / name, content)
+        outputs.write(out / name, content)
+    outputs.remove(path for path in out.glob(_examples_name("*")) if path.name not in contents)
 
 
 def _examples_name(data: str) -> str:

@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.metadata import version
 
 from cosodkit_models.data.dataset import GroupDataset
-from cosodkit_models.files import file_digest
+from cosodkit_models.devices import native_precision
 from cosodkit_models.model.network import Network
 
 _SOURCES = (
@@ -15,6 +15,7 @@ _SOURCES = (
     "cosodkit.matmul",
     "cosodkit.resize",
     "cosodkit_models.data.augmentation",
+    "cosodkit_models.data.bit_depth",
     "cosodkit_models.data.dataset",
     "cosodkit_models.data.decoding",
     "cosodkit_models.data.masks",
@@ -31,7 +32,8 @@ def cache_key(network: Network, dataset: GroupDataset) -> str:
     """Hash all that the contents depend on: settings, weights, files, code and libraries."""
     recipe = network.recipe
     facts = [
-        recipe.train.model_dump(include={"seed", "cached_views", "augmentation", "precision"}),
+        recipe.train.model_dump(include={"seed", "cached_views", "augmentation"}),
+        native_precision(network.backbone.mean.device, recipe.train.precision),
         [
             recipe.train.image_size or recipe.image_size,
             network.backbone.name,
@@ -39,10 +41,8 @@ def cache_key(network: Network, dataset: GroupDataset) -> str:
             network.graph.levels,
         ],
         network.backbone.weights_hash(),
-        [
-            [[file_digest(path).hex() for path in pair] for pair in group]
-            for group in dataset.groups
-        ],
+        list(dataset.file_digests().values()),
+        [len(group) for group in dataset.groups],
         dataset.class_names,
         [inspect.getsource(import_module(name)) for name in _SOURCES],
         [version(library) for library in ("torch", "timm", "pillow", "numpy")],

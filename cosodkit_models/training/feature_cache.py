@@ -35,8 +35,11 @@ class CachedViews:
         self.starts = [0, *accumulate(map(len, dataset.groups))]
         self._arrays: list[Any] = []
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the memory maps, which a spawned worker would be sent whole."""
+        return vars(self) | {"_arrays": []}
+
     def __call__(self, label: int, index: int, random: np.random.Generator) -> View:
-        # Opened on first use, since a map sent to a worker process would be copied whole.
         self._arrays = self._arrays or [
             open_memmap(self.folder / f"{name}.npy", "r")
             for name in ("picture", "owners", *self.levels)

@@ -12,6 +12,7 @@ from rich.progress import Progress
 
 from cosodkit_models.data.dataset import GroupDataset
 from cosodkit_models.data.loader import Batch, group_loader
+from cosodkit_models.devices import native_precision
 from cosodkit_models.model.builder import create_model
 from cosodkit_models.model.network import Network
 from cosodkit_models.processes import processes
@@ -39,6 +40,7 @@ def train(
     workers: int | None = None,
     cache: str | Path | None = None,
     overwrite: bool = False,
+    accept_changed_data: bool = False,
     save_every: float = 120.0,
     progress: bool = False,
 ) -> Path:
@@ -54,7 +56,8 @@ def train(
         device: CUDA by default if there is a card, else the CPU.
         workers: processes that read pictures; see ``group_loader``.
         cache: where ``train.cached_views`` are kept; ``cache`` within ``out`` by default.
-        overwrite: replace a finished run, or an unfinished one of another recipe.
+        overwrite: replace a finished run, or an unfinished one of another recipe or other data.
+        accept_changed_data: carry on a stopped run although its pictures or masks have changed.
         progress: show a progress bar.
     """
     loaded, out = load_recipe(recipe, overrides, remove), Path(out)
@@ -70,16 +73,17 @@ def train(
         place: torch.device = accelerator.device
         # The recipe that is saved gives the same steps in one process.
         loaded = load_recipe(loaded, {"train.accumulate": loaded.train.accumulate * count})
-        files = [path for group in whole.groups for pair in group for path in pair]
-        described = [loaded.model_dump(), whole.class_names, init and str(init)]
         run = None
         if accelerator.is_main_process:
-            run = stack.enter_context(claim_folder(out, described, files, overwrite))
+            stack.enter_context(claim_folder(out))
+            run = RunFolder(out, loaded, whole, init, overwrite, accept_changed_data)
         state, first_step = broadcast_object_list([run and run.state, run and len(run.log)])
 
         bar = stack.enter_context(progress_bar(progress and run is not None))
         if loaded.train.held_out and not held_out.groups:
             say(bar, "train.held_out is less than one group, so there will be no validation.")
+        if native_precision(place, loaded.train.precision) != loaded.train.precision:
+            say(bar, "This device has no bfloat16, so the run computes in float32.")
         if first_step:
             say(bar, f"Carrying on after step {first_step}.")
         gpus = range(torch.cuda.device_count() if place.type == "cuda" else 0)
@@ -101,8 +105,9 @@ def train(
             "tensorboard", init_kwargs={"tensorboard": {"purge_step": first_step + 1}}
         )
         _take_steps(stepper, batches, first_step, held_out, run, save_every, bar)
+        path = run.finish(network) if run else out / MODEL
         accelerator.wait_for_everyone()
-    return out / MODEL
+    return path
 
 
 def _check_trainable(recipe: Recipe) -> None:
@@ -158,5 +163,3 @@ def _take_steps(
             say(bar, f"Step {step + 1}: held-out {settings.best_by} {scores[settings.best_by]:.4f}")
             if run:
                 run.add_validation({"step": step + 1, **scores}, network)
-    if run:
-        run.finish(network)

@@ -3,9 +3,12 @@
 import math
 from typing import Any
 
+import torch
 from timm.optim import Muon
 from torch import optim
+from torch.overrides import TorchFunctionMode
 
+from cosodkit_models.devices import has_bfloat16
 from cosodkit_models.model.network import Network
 from cosodkit_models.recipe.schema import TrainSettings
 
@@ -27,7 +30,8 @@ def create_optimizer(network: Network) -> optim.Optimizer:
         return optim.SGD(groups, momentum=settings.momentum, **options)
     options["betas"] = tuple(settings.betas)
     if settings.name == "muon":  # timm's, since torch's takes only matrices
-        return Muon(groups, momentum=settings.momentum, nesterov=True, **options)
+        muon = Muon if has_bfloat16(next(network.parameters()).device) else _Float32Muon
+        return muon(groups, momentum=settings.momentum, nesterov=True, **options)
     return (optim.Adam if settings.name == "adam" else optim.AdamW)(groups, **options)
 
 
@@ -41,3 +45,19 @@ def set_learning_rates(optimizer: optim.Optimizer, train: TrainSettings, step: i
         scale *= (1 + math.cos(math.pi * step / train.steps)) / 2
     for group in optimizer.param_groups:
         group["lr"] = group["peak_lr"] * scale
+
+
+class _Float32Muon(Muon):
+    """timm's Muon always orthogonalises in bfloat16, which is very slow where it is emulated."""
+
+    def step(self, closure: Any = None) -> Any:
+        with _Float32ForBfloat16():
+            return super().step(closure)
+
+
+class _Float32ForBfloat16(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if kwargs.get("dtype") is torch.bfloat16:
+            kwargs = kwargs | {"dtype": torch.float32}
+        return func(*args, **kwargs)

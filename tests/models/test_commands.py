@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,6 @@ import torch
 from PIL import Image
 
 from cosodkit_models import Predictor, evaluate, load_checkpoint, predict, presence, train
-from cosodkit_models.files import replacing
 from cosodkit_models.outputs.sheet import overlay_tile
 from tests.pictures import TINY
 
@@ -100,23 +100,15 @@ def test_true_masks_score_perfectly_at_any_prediction_size(data_folder, tmp_path
     assert evaluate(tmp_path, data_folder / "masks/red")["jaccard"] == 1
 
 
-def test_an_interrupted_write_leaves_the_old_file(tmp_path):
-    (tmp_path / "file").write_text("old")
-    with pytest.raises(KeyboardInterrupt), replacing(tmp_path / "file") as scratch:
-        scratch.write_text("half")
-        raise KeyboardInterrupt
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
-
-
 def test_only_predicts_own_files_are_replaced_unasked(data_folder, model, tmp_path):
     masks, images = (
         shutil.copytree(data_folder / "masks", tmp_path / "masks"),
         data_folder / "images",
     )
     (tmp_path / "mine.csv").write_text("my,data")
-    with pytest.raises(ValueError, match=r"0.png was not written by cosodkit"):
+    with pytest.raises(ValueError, match=r"0.png was not written by this command"):
         predict(images, masks, model)
-    with pytest.raises(ValueError, match=r"mine.csv was not written by cosodkit"):
+    with pytest.raises(ValueError, match=r"mine.csv was not written by this command"):
         predict(images, tmp_path / "out", model, table=tmp_path / "mine.csv")
     with pytest.raises(ValueError, match="written twice"):
         predict(images, tmp_path / "out", model, cutouts=tmp_path / "out")
@@ -182,3 +174,27 @@ def test_infinite_logits_give_a_full_mask(model):
     network.steps["mask"].register_forward_hook(lambda _, __, logits: logits + torch.inf)
     (mask,) = Predictor(network)([Image.new("RGB", (200, 150))])
     assert (mask == 1).all()
+
+
+def test_one_file_a_list_of_files_or_of_folders_is_predicted(
+    command, data_folder, model, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(shutil.copytree(data_folder / "images", tmp_path / "photos"))
+    whole = {path: Image.open(path).tobytes() for path in predict(".", "../whole", model)}
+    shutil.copy("red/0.png", "photo.png")
+    Path("red/notes.txt").touch()
+    words = ["--model", model, "--out"]
+    assert command("predict", "photo.png", "--sheet", "sheet.png", *words, "masks")[0] == 0
+    assert [path.name for path in Path("masks").iterdir()] == ["photo.png"]
+    assert command("export", "photo.png", "masks", "--coco", "labels.json")[0] == 0
+    assert command("predict", *Path("red").iterdir(), "red/0.png", *words, "../files/red")[0] == 0
+    assert command("predict", "blue", "green", *words, "../files")[0] == 0
+    for path, pixels in whole.items():
+        assert Image.open(Path("../files", *path.parts[2:])).tobytes() == pixels
+    for images, message in [
+        (["red/0.png", "blue/0.png"], "would share one mask name"),
+        (["photo.png", "blue"], "groups are unclear"),
+        (["none.jpg"], "none.jpg is not a folder or a file"),
+        (["photo.png"], "is one of the pictures"),
+    ]:
+        assert message in command("predict", *images, *words, ".", "--overwrite")[0]

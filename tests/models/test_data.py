@@ -1,15 +1,18 @@
 import shutil
 
+import cv2
 import numpy as np
 import pytest
+import tifffile
 import torch
-from PIL import ExifTags, Image, ImageDraw, features
+from PIL import ExifTags, Image, ImageDraw, ImageFilter, features
+from PIL.PngImagePlugin import PngInfo
 
 from cosodkit_models import GroupDataset, group_loader, load_recipe
 from cosodkit_models.data.decoding import upright_size
 from cosodkit_models.data.folders import find_groups, pair_files
 from cosodkit_models.data.masks import read_mask, read_prediction
-from cosodkit_models.data.reading import read_picture
+from cosodkit_models.data.reading import read_picture, read_reduced
 from tests.pictures import GROUPS, TINY, draw
 
 PICTURE, MASK = draw((230, 40, 40), np.random.default_rng(0))
@@ -188,3 +191,124 @@ def test_class_numbers_in_a_lossless_webp_are_refused(tmp_path):
     labels.save(tmp_path / "mask.webp", lossless=True)
     with pytest.raises(ValueError, match="class numbers"):
         read_mask(tmp_path / "mask.webp")
+
+
+@pytest.mark.parametrize(
+    ("levels", "saving"),
+    [
+        ((0, 85, 170), "png"),
+        ((0, 85, 170), "jpg"),
+        ((0, 85, 170), "resized"),
+        ((0, 128, 255), "png"),
+        ((13, 85, 170), "png"),
+        ((0, 38, 220), "png"),  # PASCAL VOC as grey: a class, and the void border
+        ((0, 147, 220), "png"),
+        ((0, 21845, 43690), "png"),
+        ((0, 1, 1000), "png"),
+    ],
+)
+def test_a_grey_mask_of_several_classes_is_refused(levels, saving, tmp_path):
+    labels = np.zeros((96, 128), int)
+    labels[10:50, 10:60], labels[60:90, 50:120] = 1, 2
+    image = Image.fromarray(np.array(levels, np.uint8 if levels[2] < 256 else np.uint16)[labels])
+    image = image.resize((301, 227), Image.Resampling.BICUBIC) if saving == "resized" else image
+    with pytest.raises(ValueError, match=r"mask.* its object is unclear"):
+        read_mask(saved(image, tmp_path / ("mask.jpg" if saving == "jpg" else "mask.png")))
+
+
+@pytest.mark.parametrize("blur", [1, 4, 30])
+def test_a_soft_edge_is_no_class(blur, tmp_path):
+    soft = MASK.resize((900, 700), Image.Resampling.BICUBIC).filter(ImageFilter.GaussianBlur(blur))
+    assert np.array_equal(read_mask(saved(soft, tmp_path / "a.png")), np.asarray(soft) > 128)
+
+
+def test_a_wholly_transparent_mask_is_empty_or_unclear(tmp_path):
+    assert not read_mask(saved(painted(*[(255, 255, 255, 0)] * 2), tmp_path / "a.png")).any()
+    with pytest.raises(ValueError, match="wholly transparent"):
+        read_mask(saved(painted((0, 0, 0, 0), (255, 255, 255, 0)), tmp_path / "a.png"))
+
+
+COLOURS = np.random.default_rng(0).integers(0, 256, (30, 40, 3))
+GREYS = COLOURS[..., 0]
+
+
+def scaled(levels, white, dtype=np.uint16):
+    return (levels * (white / 255) + (0.5 if dtype == np.uint16 else 0)).astype(dtype)
+
+
+@pytest.mark.parametrize("stray", [1.02, 300, -0.03, -9999, np.nan, np.inf])
+@pytest.mark.parametrize("white", [1, 255, 65535])
+def test_one_stray_float_spoils_only_its_own_pixel(stray, white, tmp_path):
+    levels = scaled(GREYS, white, np.float32)
+    levels[0, 0] = stray * white
+    found = read_picture(saved(Image.fromarray(levels), tmp_path / "a.tif"))
+    assert np.array_equal(np.asarray(found)[1:, :, 0], GREYS[1:])
+
+
+def test_floats_of_no_usual_range_are_refused(tmp_path):
+    for levels, read, message in [
+        (GREYS / 127 - 1, read_picture, "black and white are unclear"),
+        (GREYS / 40, read_picture, "black and white are unclear"),
+        (np.where(SHAPE, 1, np.nan), read_mask, "holds NaN"),
+    ]:
+        with pytest.raises(ValueError, match=f"a.tif .*{message}"):
+            read(saved(Image.fromarray(levels.astype(np.float32)), tmp_path / "a.tif"))
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("clean", [GREYS, COLOURS], ids=["grey", "colour"])
+@pytest.mark.parametrize(
+    "saving", ["png", {}, {"byteorder": ">"}, {"compression": "zlib"}], ids=str
+)
+def test_fewer_bits_in_sixteen_read_as_the_clean_picture(bits, clean, saving, tmp_path):
+    levels, path = scaled(clean, 2**bits - 1), tmp_path / ("a.png" if saving == "png" else "a.tif")
+    if saving == "png":
+        cv2.imwrite(str(path), levels[..., ::-1] if levels.ndim == 3 else levels)
+    else:
+        tifffile.imwrite(path, levels, **saving)
+    difference = np.asarray(read_picture(path)) - np.atleast_3d(clean)
+    assert np.abs(difference).max() <= (bits == 16)
+
+
+def test_a_hot_pixel_or_a_dark_scene_does_not_change_the_bits(tmp_path):
+    levels = scaled(GREYS, 4095)
+    levels[0, 0] = 65535
+    for image, clean in [(levels, GREYS), (scaled(GREYS // 20, 65535), GREYS // 20)]:
+        found = read_picture(saved(Image.fromarray(image), tmp_path / "a.png"))
+        assert np.array_equal(np.asarray(found)[1:, :, 0], clean[1:])
+
+
+@pytest.mark.parametrize(("white", "dtype"), [(255, np.uint8), (65535, np.uint16), (1, np.float32)])
+def test_white_is_zero_is_read_as_it_is_shown(white, dtype, tmp_path):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, scaled(255 - GREYS, white, dtype), photometric="miniswhite")
+    assert np.array_equal(np.asarray(read_picture(path))[..., 0], GREYS)
+    tifffile.imwrite(path, scaled(~SHAPE * 255, white, dtype), photometric="miniswhite")
+    assert np.array_equal(read_mask(path), SHAPE)
+    assert np.array_equal(read_prediction(path, SHAPE.shape), MASK)
+
+
+@pytest.mark.parametrize("kind", ["png", "png, after the pixels", "jpg", "webp", "tiff"])
+@pytest.mark.parametrize("metadata", ["XMP", "EXIF"])
+def test_a_turned_picture_has_one_size_in_every_reader(kind, metadata, tmp_path):
+    xmp, exif, text = '<rdf:Description tiff:Orientation="6"/>', Image.Exif(), PngInfo()
+    exif[ExifTags.Base.Orientation] = 6
+    text.add_itxt("XML:com.adobe.xmp", xmp)
+    options = {"pnginfo": text, "xmp": xmp.encode(), "tiffinfo": {700: xmp.encode()}}
+    path = tmp_path / f"a.{kind.partition(',')[0]}"
+    saved(Image.new("RGB", (300, 200)), path, **options if metadata == "XMP" else {"exif": exif})
+    if "after" in kind:
+        content = path.read_bytes()
+        pixels = content.index(b"IDAT") - 4
+        path.write_bytes(content[:33] + content[pixels:-12] + content[33:pixels] + content[-12:])
+    sizes = upright_size(path), read_picture(path).size, read_reduced(path, (16, 16))[1][::-1]
+    assert sizes == ((200, 300),) * 3
+
+
+@pytest.mark.parametrize("name", ["@eaDir", "#recycle", "$RECYCLE.BIN", "@__thumb", ".thumbnails"])
+def test_a_drives_own_folders_are_ignored_at_any_depth(name, tmp_path):
+    touch(
+        tmp_path, "g/a.jpg", f"{name}/g/x.jpg", f"g/{name}/a.jpg/THUMB.jpg", f"g/raw/{name}/y.jpg"
+    )
+    assert find_groups(tmp_path) == {"g": {"a": tmp_path / "g/a.jpg"}}
+    assert find_groups(tmp_path / "g") == {"": {"a": tmp_path / "g/a.jpg"}}

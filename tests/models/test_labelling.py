@@ -6,12 +6,23 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageFilter
+from PIL import ExifTags, Image, ImageFilter, ImageOps
+from PIL.PngImagePlugin import PngInfo
 from pycocotools.coco import COCO
 
-from cosodkit_models import create_model, doubt, export, import_coco, review, save_checkpoint, train
+from cosodkit_models import (
+    create_model,
+    doubt,
+    export,
+    import_coco,
+    predict,
+    review,
+    save_checkpoint,
+    train,
+)
 from cosodkit_models.data.masks import read_mask
 from cosodkit_models.labelling.corrections import read_correction
+from cosodkit_models.stamps import Stamp, png_bytes
 from tests.pictures import TINY
 
 
@@ -86,12 +97,12 @@ def test_a_model_is_fine_tuned_on_one_exported_group(folders, tmp_path):
 def test_a_correction_replaces_its_prediction_as_it_is(folders, tmp_path):
     images, masks = folders
     dot = np.zeros(Image.open(images / "red/0.png").size[::-1], np.uint8)
-    dot[3, 4] = 1
+    dot[3, 4] = 255
     (tmp_path / "fixed/red").mkdir(parents=True)
     Image.fromarray(dot).save(tmp_path / "fixed/red/0.png")
     (masks / "red/0.png").unlink()
     export(images, masks, out=tmp_path / "hard", corrections=tmp_path / "fixed")
-    assert np.array_equal(Image.open(tmp_path / "hard/red/0.png"), dot * 255)
+    assert np.array_equal(Image.open(tmp_path / "hard/red/0.png"), dot)
     with pytest.raises(ValueError, match=r"0.png has no mask"):
         export(images, masks)
     (tmp_path / "fixed/red/0.png").rename(tmp_path / "fixed/red/O.png")
@@ -140,7 +151,7 @@ def test_the_review_puts_the_most_doubtful_first_in_pages(command, tmp_path):
     for blur in (0, 1):
         (images / f"={blur}.png").unlink()
     review(images, masks, out)
-    assert sorted(path.name for path in out.iterdir()) == ["page-0001.png", "review.csv"]
+    assert sorted(path.name for path in out.glob("[!.]*")) == ["page-0001.png", "review.csv"]
 
 
 @pytest.mark.parametrize("haze", [0, 1, 3])
@@ -182,7 +193,7 @@ def test_a_painted_over_copy_may_be_saved_as_jpeg(soft_level, tmp_path):
         copy.paste("red", (48, 0, 80, 16))
         truth[:16, 48:80] = True
     copy.save(tmp_path / "a.jpg", quality=90, subsampling=0)
-    assert np.array_equal(read_correction(tmp_path / "a.jpg", tmp_path / "a.png"), truth)
+    assert np.array_equal(read_correction(tmp_path / "a.jpg"), truth)
 
 
 @pytest.mark.parametrize("kind", ["0/1", "alpha"])
@@ -193,7 +204,12 @@ def test_a_correction_drawn_afresh_is_read_as_a_true_mask(kind, folders, tmp_pat
     levels = shape if kind == "0/1" else np.dstack([black, shape * 255])
     (tmp_path / "fixed").mkdir()
     Image.fromarray(levels.astype(np.uint8)).save(tmp_path / "fixed/0.png")
-    export(images, masks, out=tmp_path / "hard", corrections=tmp_path / "fixed")
+    options = {"out": tmp_path / "hard", "corrections": tmp_path / "fixed"}
+    if kind == "0/1":  # which is also what is left of a prediction whose object was painted out
+        with pytest.raises(ValueError, match=r"(?s)Exported 3 .*0.png holds only 0 and 1"):
+            export(images, masks, **options)
+        options["if_unclear"] = "as-mask"
+    export(images, masks, **options)
     assert np.array_equal(Image.open(tmp_path / "hard/0.png"), shape * 255)
 
 
@@ -204,3 +220,151 @@ def test_a_coco_file_that_was_edited_is_not_replaced(folders, tmp_path):
     with pytest.raises(ValueError, match="or was edited since"):
         export(*folders, coco=file)
     assert json.loads(file.read_text()) == content
+
+
+@pytest.fixture
+def predicted(data_folder, tmp_path):
+    """A group of pictures, and the masks that ``predict`` wrote for them."""
+    images = shutil.copytree(data_folder / "images/red", tmp_path / "photos")
+    predict(images, tmp_path / "masks", create_model("deepacg", overrides=TINY))
+    return images, tmp_path / "masks"
+
+
+def resave(path, change=lambda image: image, **tags):
+    exif = Image.Exif()
+    exif.update({ExifTags.Base[name]: value for name, value in tags.items()})
+    change(Image.open(path).copy()).save(path, exif=exif)
+
+
+SPOILERS = {
+    "replaced": lambda path: resave(path, ImageOps.invert),
+    "turned": lambda path: resave(path, lambda image: image.rotate(180)),
+    "turned by its tag": lambda path: resave(path, Orientation=3),
+    "turned sideways": lambda path: resave(path, Orientation=6),
+    "damaged": lambda path: path.write_bytes(path.read_bytes()[:-900]),
+    "never predicted": lambda path: (path.parents[1] / "masks" / path.name).unlink(),
+}
+
+
+@pytest.mark.parametrize("spoil", SPOILERS.values(), ids=SPOILERS)
+def test_a_mask_that_is_not_its_photos_is_listed_and_the_rest_done(spoil, predicted, tmp_path):
+    spoil(predicted[0] / "1.png")
+    with pytest.raises(ValueError, match=r"Exported 4 pictures, and skipped 1:\n.*1.png"):
+        export(*predicted, coco=tmp_path / "labels.json", out=tmp_path / "labels")
+    listed = json.loads((tmp_path / "labels.json").read_text())["images"]
+    rest = ["0.png", "2.png", "3.png", "4.png"]
+    assert [(each["id"], each["file_name"]) for each in listed] == [
+        *zip([1, 3, 4, 5], rest, strict=True)
+    ]
+    assert sorted(path.name for path in (tmp_path / "labels").iterdir()) == rest
+    with pytest.raises(ValueError, match=r"Reviewed 4 pictures .* skipped 1:\n.*1.png"):
+        review(*predicted, tmp_path / "review")
+    rows = csv.DictReader((tmp_path / "review/review.csv").read_text("utf-8-sig").splitlines())
+    assert sorted(row["picture"] for row in rows) == rest
+
+
+def test_a_photo_that_was_only_tagged_keeps_its_mask(predicted):
+    before = export(*predicted)
+    resave(predicted[0] / "1.png", ImageDescription="a red thing")
+    assert export(*predicted) == before
+
+
+def test_a_changed_photo_loses_its_exported_label_but_never_a_correction(predicted, tmp_path):
+    (images, masks), labels, fixed = predicted, tmp_path / "labels", tmp_path / "fixed"
+    fixed.mkdir()
+    shutil.copy(masks / "0.png", fixed)
+    export(images, masks, out=labels, corrections=fixed)
+    for name, spoiler in [("0.png", "replaced"), ("1.png", "replaced"), ("2.png", "damaged")]:
+        SPOILERS[spoiler](images / name)
+    with pytest.raises(ValueError, match=r"skipped 3:\n.*fixed.0.png was made for another"):
+        export(images, masks, out=labels, corrections=fixed)
+    assert sorted(path.stem for path in labels.iterdir()) == ["0", "2", "3", "4"]
+
+
+def test_masks_that_record_no_source_are_taken_as_they_are(predicted):
+    images, masks = predicted
+    before, text = export(images, masks), PngInfo()
+    text.add_text("cosodkit", "0badc0de " + "ab" * 16)  # the first format of a stamp
+    for name, info in [("0.png", None), ("1.png", text)]:
+        Image.fromarray(np.asarray(Image.open(masks / name))).save(masks / name, pnginfo=info)
+        SPOILERS["replaced"](images / name)
+    assert export(images, masks) == before
+
+
+def test_nothing_is_written_if_no_picture_has_a_mask(predicted, data_folder, tmp_path):
+    export(*predicted, coco=(file := tmp_path / "labels.json"))
+    before = file.read_bytes()
+    with pytest.raises(ValueError, match="Exported 0 pictures, and skipped 5"):
+        export(predicted[0], data_folder / "masks", coco=file)
+    assert file.read_bytes() == before
+
+
+BOX = np.zeros((60, 80), bool)
+BOX[10:30, 20:50] = True
+NOTHING, NOISE = np.zeros_like(BOX), np.random.default_rng(0).integers(0, 256, (60, 80, 3))
+HAZE = np.tile(np.arange(80) // 20, (60, 1))
+
+
+def layered(levels, alpha):
+    colours = levels if np.ndim(levels) == 3 else np.dstack([levels + 0 * BOX] * 3)
+    return np.dstack([colours, alpha + 0 * BOX])
+
+
+CORRECTIONS = {
+    "white on black": (BOX * 255, BOX),
+    "painted over haze": (np.maximum(BOX * 255, HAZE), BOX),
+    "painted out": (~BOX * HAZE, NOTHING),
+    "painted out, with alpha": (layered(~BOX * 1, 255), NOTHING),
+    "all black": (NOTHING * 0, NOTHING),
+    "wholly erased": (layered(BOX * 255, 0), NOTHING),
+    "transparent white": (layered(255, 0), NOTHING),
+    "object erased": (layered(BOX * 255, ~BOX * 255), NOTHING),
+    "object erased to white": (layered(np.maximum(BOX * 255, HAZE * 10), ~BOX * 255), NOTHING),
+    "all erased but some black": (layered(BOX[::-1] * 255, BOX * 255), NOTHING),
+    "background erased": (layered(BOX * 255, BOX * 255), BOX),
+    "white on transparent white": (layered(255, BOX * 255), BOX),
+    "a silhouette": (layered(0, BOX * 255), BOX),
+    "a cut-out": (layered(NOISE, BOX * 255), BOX),
+    "a translucent layer": (layered(BOX[..., None] * [255, 0, 0], BOX * 100), BOX),
+    "a dark colour": (BOX[..., None] * [0, 0, 64], BOX),
+}
+
+
+@pytest.mark.parametrize(("pixels", "truth"), CORRECTIONS.values(), ids=CORRECTIONS)
+def test_a_correction_means_the_same_whatever_is_predicted(pixels, truth, tmp_path):
+    images, masks, fixed = (tmp_path / name for name in ("images", "masks", "fixed"))
+    for folder in (images, masks, fixed):
+        folder.mkdir()
+    Image.new("RGB", (80, 60)).save(images / "a.jpg")
+    (correction := Image.fromarray(pixels.astype(np.uint8))).save(fixed / "a.png")
+    for prediction in (correction.convert("L"), Image.fromarray(NOISE[..., 0].astype(np.uint8))):
+        prediction.save(masks / "a.png")
+        content = export(images, masks, out=tmp_path / "hard", corrections=fixed)
+        assert np.array_equal(Image.open(tmp_path / "hard/a.png"), truth * 255)
+        assert len(content["annotations"]) == truth.any()
+
+
+@pytest.mark.parametrize(
+    ("pixels", "suffix", "message"),
+    [
+        (BOX * 1, "png", "holds only 0 and 1"),
+        (BOX * 100, "png", "holds only 0 and 100"),
+        (BOX * 120, "jpg", "is compressed"),
+        (layered(0, np.pad(np.full((52, 72), 255), 4)), "png", "is black and partly transparent"),
+    ],
+)
+def test_a_correction_with_two_readings_needs_a_choice(pixels, suffix, message, tmp_path):
+    Image.fromarray(pixels.astype(np.uint8)).save(path := tmp_path / f"a.{suffix}")
+    with pytest.raises(ValueError, match=f"a.{suffix} {message}.*--if-unclear"):
+        read_correction(path)
+    assert np.array_equal(
+        read_correction(path, "as-mask"), pixels[..., 3] > 0 if pixels.ndim == 3 else BOX
+    )
+    assert read_correction(path, "as-shown").mean() < 0.01
+
+
+def test_a_copy_that_kept_its_stamp_or_a_16_bit_mask_has_one_reading(tmp_path):
+    (path := tmp_path / "a.png").write_bytes(png_bytes(Image.fromarray(BOX * np.uint8(1)), Stamp()))
+    assert not read_correction(path).any()
+    Image.fromarray(BOX.astype(np.uint16)).save(path)
+    assert np.array_equal(read_correction(path), BOX)

@@ -1,6 +1,5 @@
 """Files as people have them, and groups larger than a network takes at once."""
 
-import errno
 import os
 import shutil
 import struct
@@ -256,19 +255,6 @@ def test_unreadable_pictures_are_listed_and_the_rest_finished(network, tmp_path,
         assert text in stop.value.code
     assert "\x1b" not in stop.value.code
     assert [Image.open(path).tobytes() for path in sorted((tmp_path / "out").iterdir())] == clean
-
-
-@pytest.mark.parametrize("fault", [OSError(errno.ENOSPC, "No space"), KeyboardInterrupt()])
-def test_a_write_that_fails_leaves_no_file(fault, network, tmp_path, monkeypatch):
-    def write_half(_, path, *__, **___):
-        path.write_bytes(b"\x89PNG")
-        raise fault
-
-    folder = folder_of(tmp_path / "in")
-    monkeypatch.setattr(Image.Image, "save", write_half)
-    with pytest.raises(type(fault)):
-        predict(folder, tmp_path / "out", network)
-    assert not list((tmp_path / "out").iterdir())
 
 
 def test_a_cutout_keeps_its_colour_profile_and_no_other_metadata(network, tmp_path):

@@ -91,8 +91,25 @@ def test_bad_references_are_named(data_folder, tmp_path):
     with pytest.raises(ValueError, match=r"0.png is the mask of no picture"):
         predict(images, tmp_path / "out", network, reference=reference)
     shutil.rmtree(reference / "masks")
-    with pytest.raises(ValueError, match="no references for the group red"):
+    (reference / "images/green").rename(reference / "images/Greeen")
+    with pytest.raises(ValueError, match="no references for the group green, and those in Greeen"):
         predict(images, tmp_path / "out", network, reference=reference)
+    shutil.rmtree(reference / "images/Greeen")
+    (reference / "images/blue").rename(reference / "images/owl")
+    with pytest.raises(ValueError, match="no references for any of the groups"):
+        predict(images, tmp_path / "out", network, reference=reference)
+
+
+def test_a_group_without_references_is_predicted_as_a_group(data_folder, tmp_path, caplog):
+    network, images = build(), data_folder / "images"
+    shutil.copytree(images / "red", tmp_path / "reference/red")
+    predict(images, tmp_path / "out", network, reference=tmp_path / "reference")
+    assert "blue has no references" in caplog.text
+    for group, reference in [("blue", None), ("red", tmp_path / "reference/red")]:
+        expected = Predictor(network, reference=reference)(sorted((images / group).iterdir()))[0]
+        assert np.array_equal(
+            Image.open(tmp_path / "out" / group / "0.png"), (expected * 255).round()
+        )
 
 
 def test_no_output_goes_where_it_would_become_a_reference(data_folder, tmp_path):

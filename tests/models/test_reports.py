@@ -1,18 +1,22 @@
 import csv
+import hashlib
 import json
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
 from markdown_it import MarkdownIt
+from matplotlib import colormaps
 from PIL import Image, ImageFilter
 from typer.testing import CliRunner
 
-from cosodkit_models import compare, evaluate
+from cosodkit_models import compare, create_model, evaluate, predict, save_checkpoint
 from cosodkit_models.cli import app
 from cosodkit_models.reports import figures, spreadsheets, tables
-from tests.pictures import make_data_folder
+from cosodkit_models.stamps import Stamp, png_bytes
+from tests.pictures import TINY, make_data_folder
 from tests.reference.metrics import eval_co_sod, pysodmetrics
 
 SETS = ("first", "second")
@@ -104,7 +108,7 @@ def test_every_form_of_the_table_has_the_mean_and_spread(root, report):
 
 def test_every_file_names_the_protocol(report):
     out, printed = report
-    texts = [path.read_text("utf-8") for path in out.iterdir() if path.suffix != ".pdf"]
+    texts = [path.read_text("utf-8") for path in out.glob("[!.]*") if path.suffix != ".pdf"]
     assert len(texts) == 6 and all("pysodmetrics" in text for text in [printed, *texts])
     for name in ("curves.pdf", "examples-first.pdf"):
         assert (out / name).read_bytes().startswith(b"%PDF")
@@ -180,9 +184,9 @@ def test_the_figure_runs_from_the_largest_win_to_the_largest_loss(root, tmp_path
 def test_nothing_is_replaced_unasked(root, tmp_path):
     folders = root / "theirs/first/red", root / "first/masks/red"
     (mine := tmp_path / "table.tex").write_text("mine")
-    with pytest.raises(ValueError, match=r"table\.tex exists"):
+    with pytest.raises(ValueError, match=r"table\.tex was not written by"):
         evaluate(*folders, out=tmp_path)
-    with pytest.raises(ValueError, match="not written by evaluate"):
+    with pytest.raises(ValueError, match="not written by this command"):
         command("evaluate", *folders, "--json", mine)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
     for _ in range(2):
@@ -229,3 +233,94 @@ def test_mistakes_are_named(root, monkeypatch, words, message):
     monkeypatch.chdir(root)
     with pytest.raises(ValueError, match=message):
         command("compare", "--method", "a=theirs", "--masks", "first=first/masks", *words)
+
+
+def in_palette(shape, colours):
+    image = Image.fromarray(shape.astype(np.uint8))
+    image.putpalette(colours)
+    return image
+
+
+HARD_FORMS = {
+    "0/1": lambda shape: Image.fromarray(shape.astype(np.uint8)),
+    "0/1 in RGB": lambda shape: Image.fromarray(shape.astype(np.uint8)).convert("RGB"),
+    "0/1 in 16 bits": lambda shape: Image.fromarray(shape.astype(np.uint16)),
+    "0/255 in 16 bits": lambda shape: Image.fromarray(shape * np.uint16(255)),
+    "16 bits": lambda shape: Image.fromarray(shape * np.uint16(65535)),
+    "floats": lambda shape: Image.fromarray(shape * np.float32(1.02)),
+    "1 bit": Image.fromarray,
+    "VOC's palette": lambda shape: in_palette(shape, [0, 0, 0, 128, 0, 0]),
+    "a blank palette": lambda shape: in_palette(shape, [0] * 768),
+    "a grey palette": lambda shape: in_palette(shape, [0, 0, 0, 1, 1, 1]),
+    "blue": lambda shape: in_palette(shape, [0, 0, 0, 0, 0, 255]).convert("RGB"),
+}
+
+
+@pytest.mark.parametrize("form", HARD_FORMS.values(), ids=HARD_FORMS)
+def test_a_perfect_prediction_is_perfect_however_it_is_saved(root, form, tmp_path):
+    masks = root / "first/masks/red"
+    for path in masks.iterdir():
+        form(grey(path) > 0).save(tmp_path / f"{path.stem}.tif")
+    assert evaluate(tmp_path, masks) == evaluate(masks, masks)
+
+
+def test_a_soft_prediction_in_one_colour_is_read_and_a_heat_map_refused(root, tmp_path):
+    soft, masks = root / "theirs/first/red", root / "first/masks/red"
+    for path in soft.iterdir():
+        Image.fromarray(grey(path)[..., None] * np.uint8([1, 0, 0])).save(tmp_path / path.name)
+    assert evaluate(tmp_path, masks) == evaluate(soft, masks)
+    Image.fromarray(colormaps["inferno"](grey(soft / "0.png"), bytes=True)).save(tmp_path / "0.png")
+    with pytest.raises(ValueError, match=r"0.png has many colours"):
+        evaluate(tmp_path, masks)
+
+
+@pytest.mark.parametrize("sign", ["other masks are soft", "it has a stamp"])
+def test_a_faint_prediction_is_not_taken_for_a_hard_one(root, sign, tmp_path):
+    masks = tmp_path / "masks"
+    for folder in (masks, tmp_path / "found"):
+        folder.mkdir()
+    Image.new("L", (40, 30)).save(masks / "0.png")
+    faint = Image.fromarray(np.eye(30, 40, dtype=np.uint8))
+    if sign == "it has a stamp":
+        (tmp_path / "found/0.png").write_bytes(png_bytes(faint, Stamp("predict")))
+    else:
+        faint.save(tmp_path / "found/0.png")
+        shutil.copy(root / "first/masks/red/1.png", masks)
+        shutil.copy(root / "theirs/first/red/1.png", tmp_path / "found")
+    (run,) = compare({"a": tmp_path / "found"}, {"set": masks}).runs["set"]["a"]
+    assert run.images[0]["jaccard"] == 1
+
+
+@pytest.mark.parametrize(
+    ("truth", "prediction", "turned"),
+    [
+        ((60, 40), (40, 60), True),
+        ((60, 40), (20, 30), True),
+        ((60, 59), (59, 60), True),
+        ((60, 40), (32, 32), False),
+        ((60, 58), (32, 32), False),
+        ((40, 40), (30, 20), False),
+    ],
+)
+def test_a_turned_prediction_is_refused_and_a_resized_one_is_not(
+    truth, prediction, turned, tmp_path
+):
+    for name, size in [("masks", truth), ("found", prediction)]:
+        (tmp_path / name).mkdir()
+        Image.new("L", size, 255).save(tmp_path / name / "a.png")
+    with pytest.raises(ValueError, match=r"a.png .* 90 degrees") if turned else nullcontext():
+        assert evaluate(tmp_path / "found", tmp_path / "masks")["jaccard"] == 1
+
+
+def test_every_score_file_names_the_model(root, tmp_path):
+    save_checkpoint(
+        create_model("deepacg", overrides=TINY), model := tmp_path / "run/a.safetensors"
+    )
+    predict(root / "first/images/red", tmp_path / "found", model)
+    out, digest = tmp_path / "report", hashlib.sha256(model.read_bytes()).hexdigest()[:12]
+    folders = tmp_path / "found", root / "first/masks/red"
+    command("evaluate", *folders, "--out", out, "--json", out / "scores.json")
+    texts = [path.read_text("utf-8") for path in out.glob("[!.]*") if path.suffix != ".pdf"]
+    assert [f"run/a.safetensors (sha256 {digest})" in text for text in texts] == [True] * 7
+    shutil.copy(root / "theirs/first/red/0.png", tmp_path / "found")
+    assert evaluate(*folders)["model"] == f"not recorded; run/a.safetensors (sha256 {digest})"

@@ -111,15 +111,36 @@ def test_a_new_picture_redoes_the_masks_that_depend_on_it(alone, changed, added,
     assert redone(alone=alone) == added
 
 
-def test_a_picture_that_can_no_longer_be_read_loses_its_mask(redone, images, tmp_path, monkeypatch):
-    redone()
+def test_a_picture_that_cannot_be_read_just_now_keeps_its_files(
+    redone, images, tmp_path, monkeypatch
+):
+    redone(cutouts=tmp_path / "cut")
+    files = [tmp_path / folder / "green/0.png" for folder in ("out", "cut")]
+    before = [path.read_bytes() for path in files]
     (images / "green/0.png").write_bytes(b"damaged")
-    with pytest.raises(ValueError, match="skipped 1"):
-        redone()
-    assert sorted(path.name for path in (tmp_path / "out/green").iterdir()) == ["1.png", "2.png"]
-    monkeypatch.setattr(Predictor, "_logits", lambda *_: pytest.fail("finished work was redone"))
-    with pytest.raises(ValueError, match="skipped 1"):
-        redone()
+    for _ in range(2):
+        with pytest.raises(ValueError, match=r"Wrote 11 masks .* skipped 1"):
+            redone(cutouts=tmp_path / "cut")
+        assert [path.read_bytes() for path in files] == before
+        monkeypatch.setattr(Predictor, "_logits", lambda *_: pytest.fail("work was redone"))
+
+
+def test_a_picture_that_goes_away_during_the_run_is_skipped(redone, images, tmp_path, monkeypatch):
+    logits = Predictor._logits
+
+    def then_remove(self, seen, alone):
+        (images / "blue/0.png").unlink(missing_ok=True)
+        return logits(self, seen, alone)
+
+    monkeypatch.setattr(Predictor, "_logits", then_remove)
+    with pytest.raises(ValueError, match=r"Wrote 11 masks .* skipped 1"):
+        redone(cutouts=tmp_path / "cut")
+
+
+def test_cutouts_are_not_kept_as_masks(redone, tmp_path):
+    redone(out="a", cutouts=tmp_path / "b")
+    assert redone(out="b", cutouts=tmp_path / "a") == 12
+    assert [Image.open(tmp_path / x / "red/0.png").mode for x in "ab"] == ["RGBA", "L"]
 
 
 @pytest.mark.parametrize("keys", [["Software", "cosodkit"], ["Software"]])
@@ -134,7 +155,7 @@ def test_a_cut_off_mask_is_redone_and_an_edited_one_is_never_replaced(keys, redo
     for key in keys:  # editors keep all of a file's text, or only the standard keys
         text.add_text(key, edited.info[key])
     Image.fromarray(255 - np.asarray(edited)).save(path, pnginfo=text)
-    with pytest.raises(ValueError, match=r"0.png was not written by cosodkit, or was edited"):
+    with pytest.raises(ValueError, match=r"0.png was not written by this command, or was edited"):
         redone()
     assert (redone(overwrite=True), path.read_bytes()) == (3, whole)
 

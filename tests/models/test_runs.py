@@ -16,6 +16,7 @@ from filelock import FileLock
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from cosodkit_models import (
     GroupDataset,
@@ -82,7 +83,7 @@ import os, torch, cosodkit_models
 saves = []
 def sync_or_die(file):
     saves.append(file)
-    if len(saves) == 7:  # each save is three files
+    if len(saves) == 18:  # each save is four files, each after its record
         os.ftruncate(file, 1000)
         os._exit(9)
 os.fsync = sync_or_die
@@ -202,7 +203,8 @@ def test_a_gradient_that_is_not_finite_stops_before_the_update(data_folder):
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
-def test_half_precision_follows_the_float32_run(precision, data_folder, tmp_path):
+def test_half_precision_follows_the_float32_run(precision, data_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("cosodkit_models.devices.has_bfloat16", lambda _: True)
     losses = []
     for each in ("float32", precision):
         settings = TINY | {"train.precision": each, "train.steps": 1}
@@ -284,3 +286,93 @@ def test_flat_sets_are_classes_of_their_own(data_folder):
     ]
     batch = next(group_loader(GroupDataset(*sets), create_model("topicnet", overrides=TINY).recipe))
     assert sorted(batch.labels.tolist()) == [0, 1]
+
+
+@pytest.fixture
+def stopped(data_folder, tmp_path, monkeypatch):
+    """A copy of the data, and a function that carries on the run that was stopped on it."""
+    data = shutil.copytree(data_folder, tmp_path / "data")
+
+    def run(data=data, **options):
+        return train("deepacg", data, tmp_path / "run", VALIDATED, save_every=0, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(RunFolder, "finish", lambda *_: 1 / 0)
+        run()
+    return data, run
+
+
+def test_a_run_carries_on_with_changed_data_only_when_told_to(stopped, tmp_path):
+    data, run = stopped
+    mask = data / "masks/red/0.png"
+    mask.write_bytes(mask.read_bytes()[:-1] + b"\0")  # of the same name and size
+    for kind in ("images", "masks"):
+        (data / kind / "blue/0.png").rename(data / kind / "blue/9.png")
+    with pytest.raises(ValueError, match="data has changed") as error:
+        run()
+    for text in ("images/blue/0.png was removed", "9.png was added", "masks/red/0.png was changed"):
+        assert text in str(error.value)
+    run(accept_changed_data=True)
+    (change,) = json.loads((tmp_path / "run/run.json").read_text())["data_changes"]
+    assert (change["after_step"], len(change["changes"])) == (3, 5)
+
+
+def test_a_run_names_its_data_which_may_be_moved(stopped, tmp_path):
+    data, run = stopped
+    before = json.loads((tmp_path / "run/run.json").read_text())
+    assert before["data"] == [{"images": str(data / "images"), "masks": str(data / "masks")}]
+    assert (before["images"], before["held_out"]) == (12, ["green"])
+    run(data.rename(tmp_path / "moved"))
+    after = json.loads((tmp_path / "run/run.json").read_text())
+    assert (after["data_sha256"], after["data_changes"]) == (before["data_sha256"], [])
+
+
+def test_a_state_with_a_zeroed_stretch_is_not_carried_on(stopped, tmp_path):
+    content = bytearray((tmp_path / "run/resume.pt").read_bytes())
+    content[len(content) // 2 : len(content) // 2 + 4096] = bytes(4096)
+    (tmp_path / "run/resume.pt").write_bytes(content)
+    with pytest.raises(ValueError, match=r"resume.pt is damaged"):
+        stopped[1]()
+
+
+def test_a_note_in_a_stopped_runs_log_is_not_lost(stopped, tmp_path):
+    with (tmp_path / "run/log.csv").open("a") as file:
+        file.write("my note")
+    with pytest.raises(ValueError, match=r"log.csv was not written by this command, or was edited"):
+        stopped[1]()
+    (tmp_path / "run/log.csv").rename(tmp_path / "run/notes.csv")
+    stopped[1]()
+    assert len(rows(tmp_path / "run/log.csv")) == 4
+
+
+@pytest.mark.parametrize("trouble", ["held open", "edited"])
+def test_a_log_that_cannot_be_replaced_stops_no_run(trouble, data_folder, tmp_path, monkeypatch):
+    replace, log = Path.replace, tmp_path / "log.csv"
+
+    def troubled(scratch, path):
+        if trouble == "held open" and path == log and log.exists():
+            raise PermissionError(13, "Access is denied")  # as on Windows
+        if trouble == "edited" and path.name == "run.json":
+            log.write_text("my note")
+        return replace(scratch, path)
+
+    monkeypatch.setattr(Path, "replace", troubled)
+    assert train("deepacg", data_folder, tmp_path, TINY, save_every=0).is_file()
+    assert len(rows(tmp_path / "log-2.csv")) == 4
+    assert (log.read_text() == "my note") == (trouble == "edited")
+
+
+def test_without_bfloat16_hardware_no_product_uses_it(data_folder, tmp_path, monkeypatch):
+    class Products(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+            result = operation(*arguments, **options or {})
+            if operation.__name__.partition(".")[0] in ("addmm", "mm", "bmm", "convolution"):
+                seen.add(result.dtype)
+            return result
+
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")
+    seen, settings = set(), {"train.precision": "bfloat16", "train.optimizer.name": "muon"}
+    settings |= {"train.steps": 1, "train.cached_views": 1, "backbone.train": "none"}
+    with Products():
+        train("deepacg", data_folder, tmp_path, TINY | settings, device="cpu")
+    assert seen == {torch.float32}

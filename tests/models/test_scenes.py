@@ -1,5 +1,6 @@
 """Scenes, group sampling and the feature cache, on shapes whose colour is their class."""
 
+import pickle
 import shutil
 from types import SimpleNamespace
 
@@ -186,3 +187,11 @@ def test_training_from_a_filled_cache_leaves_the_backbone_idle(data_folder, tmp_
     assert_close(load_file(first), load_file(second))
     with pytest.raises(RecipeError, match="needs a frozen backbone"):
         train("deepacg", data_folder, tmp_path / "c", TINY | {"train.cached_views": 1})
+
+
+def test_a_spawned_worker_is_not_sent_the_cache(data_folder, tmp_path):
+    views = open_cache(data_folder, tmp_path)[1]
+    expected = views(0, 1, np.random.default_rng(0))
+    sent = pickle.dumps(views)
+    assert len(sent) < 2000
+    torch.testing.assert_close(pickle.loads(sent)(0, 1, np.random.default_rng(0)), expected)

@@ -30,7 +30,7 @@ def test_training_learns_to_mask_new_pictures(recipe, data_folder, tmp_path):
     assert evaluate(tmp_path / "masks", unseen / "masks")["jaccard"] > 0.8
     assert load_checkpoint(model).class_names == ["blue", "green", "red"]
     left = sorted(path.name for path in model.parent.glob("[!.]*"))
-    assert left == ["log.csv", "model.safetensors", "tensorboard"]
+    assert left == ["log.csv", "model.safetensors", "run.json", "tensorboard"]
 
 
 def test_a_finished_run_is_replaced_only_when_asked(data_folder, tmp_path):
@@ -162,6 +162,7 @@ def test_unusable_checkpoints_are_named(tmp_path):
     save_file(tensors, path, {"cosodkit": json.dumps(header | {"format": 99})})
     check("has format 99")
     tensors.popitem()
+    del header["checksum"]
     save_file(tensors, path, {"cosodkit": json.dumps(header)})
     check("do not fit its recipe")
 
