@@ -1,11 +1,12 @@
 """The command that turns other formats into a data folder."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 import cosodkit_models as models
+from cosodkit_models.commands.options import announce
 
 app = typer.Typer()
 
@@ -20,6 +21,10 @@ def import_coco(
     ] = 0.02,
     min_pictures: Annotated[int, typer.Option(help="Drop groups with fewer pictures.")] = 2,
     link: Annotated[bool, typer.Option("--link", help="Link to the pictures; copy none.")] = False,
+    drawn_on: Annotated[
+        Literal["upright", "stored"] | None,
+        typer.Option(help="How a photo that its EXIF turns was shown when it was annotated."),
+    ] = None,
 ) -> None:
     """Build training groups from a COCO instances file, one for each category."""
     sizes = models.import_coco(
@@ -29,6 +34,7 @@ def import_coco(
         min_area=min_area,
         min_pictures=min_pictures,
         link=link,
+        drawn_on=drawn_on,
         progress=True,
     )
-    typer.echo(f"Wrote {len(sizes)} groups with {sum(sizes.values())} masks to {out}.")
+    announce(f"Wrote {len(sizes)} groups with {sum(sizes.values())} masks to {out}.")

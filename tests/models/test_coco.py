@@ -1,8 +1,9 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 from pycocotools.mask import encode
 from typer.testing import CliRunner
 
@@ -85,24 +86,22 @@ def test_the_limits_can_be_lowered_and_pictures_linked(instances, tmp_path):
     assert (tmp_path / "out/images/owl/2.png").readlink().samefile(tmp_path / "pictures/2.png")
 
 
-@pytest.mark.parametrize(("orientation", "turns"), [(3, 0), (6, 0), (6, 1)])
-def test_a_mask_lies_on_its_turned_picture(instances, tmp_path, orientation, turns):
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = orientation
-    Image.fromarray(np.rot90(box(2, 0, 5, 20), turns)).save(tmp_path / "pictures/1.png", exif=exif)
-    import_coco(*places(instances, tmp_path))
-    shown = np.asarray(read_picture(tmp_path / "out/images/cat/1.png"))[..., 0] > 0
-    np.testing.assert_array_equal(read_mask(tmp_path / "out/masks/cat/1.png"), shown)
-
-
 @pytest.mark.parametrize(
     ("table", "change", "message"),
     [
-        (
-            "annotations",
-            {"segmentation": None},
-            "with segmentations. In annotations.2.segmentation",
-        ),
+        ("annotations", {"segmentation": "AAAA"}, "annotations.2 is no polygon"),
+        ("annotations", {"segmentation": [[1, 2, None, 4, 5, 6]]}, "annotations.2 is no polygon"),
+        ("annotations", {"segmentation": [[40, 5, 15, 5, 535]]}, "annotations.2 .* Run lengths"),
+        ("annotations", {"segmentation": [[40, 5, 15, 5, 15, 520]]}, "annotations.2 has run len"),
+        ("annotations", {"segmentation": [polygon(4, 4, 1e8, 9)]}, "annotations.2 has a vertex"),
+        ("annotations", {"segmentation": [polygon(-1e8, 4, 9, 9)]}, "annotations.2 has a vertex"),
+        ("annotations", {"segmentation": [polygon(35, 4, 45, 9)]}, "annotations.2 lies wholly"),
+        ("annotations", {"segmentation": [polygon(0.1, 0.1, 0.9, 0.9)]}, "from 0 to 1"),
+        ("annotations", {"segmentation": {"size": [20, 30], "counts": "oooo0"}}, "are damaged"),
+        ("annotations", {"category_id": None}, "In annotations.2.category_id"),
+        ("images", {"file_name": None}, "id 2 has annotations, but no file_name"),
+        ("images", {"width": 10**6, "height": 10**6}, "over 250 megapixels"),
+        ("categories", {"name": None}, "no folder name of its own"),
         ("annotations", {"image_id": 5}, "annotations.2 has image_id 5"),
         ("annotations", {"segmentation": {"size": [3, 2], "counts": [6]}}, r"has size \(3, 2\)"),
         ("annotations", {"segmentation": {"size": [20, 30], "counts": [6]}}, "do not add up"),
@@ -129,3 +128,123 @@ def test_unusable_settings_are_named(instances, tmp_path):
         import_coco(file, pictures, out, min_area=0.9)
     with pytest.raises(ValueError, match="not a share"):
         import_coco(file, pictures, out, min_area=1024)
+
+
+def imported(instances, folder, **options):
+    """Import, and return each mask by its group and stem."""
+    file, pictures, out = places(instances, folder)
+    shutil.rmtree(out, ignore_errors=True)
+    import_coco(file, pictures, out, **options)
+    pairs = [pair for group in GroupDataset(out).groups for pair in group]
+    return {f"{mask.parent.name}/{mask.stem}": read_mask(mask).tolist() for _, mask in pairs}
+
+
+def points(flat):
+    return np.reshape(flat, (-1, 2)).tolist()
+
+
+FORMS = {
+    "ids as text": ("annotations", lambda x: {"image_id": str(x["image_id"])}),
+    "ids as floats": ("categories", lambda x: {"id": float(x["id"])}),
+    "no sizes": ("images", lambda x: {"width": None, "height": None}),
+    "sizes of 0": ("images", lambda x: {"width": 0, "height": 0}),
+    "sizes as text": ("images", lambda x: {"width": "30", "height": 20.0}),
+    "Windows": ("images", lambda x: {"file_name": f"C:\\Users\\me\\{x['file_name'].upper()}"}),
+    "relative on Windows": ("images", lambda x: {"file_name": f".\\{x['file_name']}"}),
+    "a server": ("images", lambda x: {"file_name": f"/data/upload/4/{x['file_name']}"}),
+    "a query": ("images", lambda x: {"file_name": f"/local-files/?d=my%20set%2F{x['file_name']}"}),
+}
+
+
+@pytest.mark.parametrize(("table", "change"), FORMS.values(), ids=FORMS)
+def test_each_tools_spelling_gives_the_clean_files_masks(instances, tmp_path, table, change):
+    clean = imported(instances, tmp_path)
+    instances[table] = [entry | change(entry) for entry in instances[table]]
+    assert imported(instances, tmp_path) == clean
+
+
+@pytest.mark.parametrize(
+    "spell", [list, points, lambda x: [points(x)], lambda x: [None, [], [*map(str, x)]]]
+)
+def test_each_spelling_of_a_polygon_is_read(instances, tmp_path, spell):
+    clean = imported(instances, tmp_path)
+    instances["annotations"][5]["segmentation"] = spell(polygon(0, 0, 30, 10))
+    assert imported(instances, tmp_path) == clean
+
+
+@pytest.mark.parametrize(
+    "empty", ["absent", None, "", [], [[]], {}, [[1, 1, 5, 5]], {"size": None, "counts": []}]
+)
+def test_an_object_with_no_outline_takes_only_its_picture_out(instances, tmp_path, empty, caplog):
+    clean = imported(instances, tmp_path, min_pictures=1)
+    instances["images"].append({"id": 8, "file_name": None, "width": None})
+    box_only = {"image_id": 0, "category_id": 9}
+    instances["annotations"].append(
+        box_only | ({} if empty == "absent" else {"segmentation": empty})
+    )
+    del clean["hot_dog/0"]
+    assert imported(instances, tmp_path, min_pictures=1) == clean
+    assert "see annotations.7" in caplog.text
+
+
+def test_namesakes_in_two_folders_stay_apart_and_are_never_guessed(instances, tmp_path):
+    clean = imported(instances, tmp_path)
+    for at in (0, 1):
+        (folder := tmp_path / f"pictures/cam{at}").mkdir()
+        (tmp_path / f"pictures/{at}.png").rename(folder / "a.png")
+        instances["images"][at]["file_name"] = f"/mnt/set/cam{at}/a.png"
+    found = imported(instances, tmp_path)
+    assert [found["cat/cam0_a"], found["cat/cam1_a"]] == [clean["cat/0"], clean["cat/1"]]
+    shutil.rmtree(folder)
+    with pytest.raises(ValueError, match=r"cam1/a.png in .* not unique"):
+        imported(instances, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["कुत्ता", "สุนัข", "cafe\u0301", "سگ\u200cچی"])
+def test_a_category_keeps_its_name_in_any_script(instances, tmp_path, name):
+    instances["categories"][0]["name"] = name
+    assert name in import_coco(*places(instances, tmp_path))
+
+
+@pytest.mark.parametrize("tag", range(1, 9))
+@pytest.mark.parametrize("size", [(48, 32), (40, 40)])
+@pytest.mark.parametrize("tool", ["stored", "upright", "squeezed", "brush", "no size"])
+def test_a_mask_lies_on_its_turned_picture_or_a_choice_is_asked_for(tag, size, tool, tmp_path):
+    stored = Image.new("L", size)
+    stored.paste(255, (4, 6, 20, 14))
+    stored.getexif()[ExifTags.Base.Orientation] = tag
+    (tmp_path / "pictures").mkdir()
+    stored.save(tmp_path / "pictures/a.png", exif=stored.getexif())
+    upright = ImageOps.exif_transpose(stored)
+    listed = {"upright": upright.size, "no size": (None, None)}.get(tool, size)
+    corners = np.array(points(polygon(*(stored if tool == "stored" else upright).getbbox())))
+    shape = [
+        (corners * (np.divide(size, upright.size) if tool == "squeezed" else 1)).ravel().tolist()
+    ]
+    if tool == "brush":
+        code = encode(np.asfortranarray(upright) // 255)
+        shape = {"size": code["size"], "counts": code["counts"].decode()}
+    instances = {
+        "images": [{"id": 0, "file_name": "a.png", "width": listed[0], "height": listed[1]}],
+        "categories": [{"id": 0, "name": "mug"}],
+        "annotations": [{"image_id": 0, "category_id": 0, "segmentation": shape}],
+    }
+    options = {"min_pictures": 1}
+    if tag > 1 and not (tool in ("upright", "brush") and upright.size != size):
+        with pytest.raises(ValueError, match=r"a.png is turned .* --drawn-on upright"):
+            imported(instances, tmp_path, **options)
+        options["drawn_on"] = "stored" if tool == "stored" else "upright"
+    assert imported(instances, tmp_path, **options) == {"mug/a": (np.asarray(upright) > 0).tolist()}
+    assert (
+        read_picture(tmp_path / "out/images/mug/a.png").convert("L").tobytes() == upright.tobytes()
+    )
+
+
+def test_a_killed_imports_scratch_folder_is_cleared(instances, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(shutil, "rmtree", lambda *_, **__: None)  # a kill runs no clean-up
+        patch.setattr(shutil, "copyfile", lambda *_: 1 / 0)
+        import_coco(*places(instances, tmp_path), min_pictures=1)
+    assert list(tmp_path.glob("*.partial/data/masks/*/*"))
+    import_coco(*places(instances, tmp_path))
+    assert {path.name for path in tmp_path.iterdir()} == {"instances.json", "pictures", "out"}
