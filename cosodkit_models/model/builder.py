@@ -78,12 +78,12 @@ def _add_blocks(network: Network) -> None:
     with explaining_sizes(network):
         results = probe(network, [])
     for step in network.graph.training_steps:
-        with _blaming(f"steps.{step.name}"):
+        with blaming(f"steps.{step.name}"):
             if step.owner not in network.steps:
                 network.steps[step.owner] = _create_block(step, results, network)
             results[step.name] = call(network.steps[step.owner], step, results, PROBE_GROUPS)
     for loss in network.graph.losses:
-        with _blaming(f"losses.{loss.name}"):
+        with blaming(f"losses.{loss.name}"):
             network.losses[loss.name] = _create_block(loss, results, network)
             value = call(network.losses[loss.name], loss, results, PROBE_GROUPS)
             if not (isinstance(value, Tensor) and value.ndim == 0):
@@ -110,7 +110,8 @@ def _create_block(node: Node, results: dict[str, Any], network: Network) -> nn.M
 
 
 @contextmanager
-def _blaming(where: str) -> Iterator[None]:
+def blaming(where: str) -> Iterator[None]:
+    """Report a failure as a ``RecipeError`` about ``where``."""
     try:
         yield
     except RecipeError:

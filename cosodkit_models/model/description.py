@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from cosodkit_models.model.builder import create_model, probe
+from cosodkit_models.model.builder import blaming, create_model, probe
 from cosodkit_models.model.checkpoint import naming_file, read_checkpoint
 from cosodkit_models.model.flops import count_flops
 from cosodkit_models.model.integrity import check_weights
@@ -64,7 +64,8 @@ def _describe(network: Network) -> str:
 def _inference(network: Network) -> str:
     owners = {step.owner for step in network.graph.inference_steps}
     weights = _count(network.backbone) + sum(_count(network.steps[owner]) for owner in owners)
-    backbone, steps = (flops / 1e9 for flops in count_flops(network, _GROUP_SIZE))
+    with blaming(f"Predicting a group of {_GROUP_SIZE} at image_size {network.recipe.image_size}"):
+        backbone, steps = (flops / 1e9 for flops in count_flops(network, _GROUP_SIZE))
     return (
         f"inference: {weights:,} weights, {backbone + steps:.4g} GFLOPs an image in a group of "
         f"{_GROUP_SIZE} (backbone {backbone:.4g}, steps {steps:.4g}; a multiply-add is 2 FLOPs)"

@@ -106,7 +106,7 @@ class _Repository:
                 ) from error
 
     def no_download_message(self, pin: Pin, error: Exception) -> str:
-        reason = str(error).partition("\n")[0][:200]
+        reason = re.split(r"\n|\. ", str(error))[0][:200]
         return (
             f"The weights of {self.name} are not cached and could not be downloaded "
             f"({type(error).__name__}: {reason}). Try again, or fetch {self._address(pin)} "

@@ -54,3 +54,12 @@ def test_show_leaves_out_what_only_training_needs():
     words = describe("topicnet", TINY).splitlines()[-1].split()
     assert words[:2] == ["inference:", f"{weights:,}"]
     assert float(words[3]) == pytest.approx(sum(count_flops(model, 5)) / 1e9, rel=1e-3)
+
+
+def test_show_reports_a_lack_of_memory(monkeypatch):
+    def count(*_):
+        raise RuntimeError("can't allocate memory")
+
+    monkeypatch.setattr("cosodkit_models.model.description.count_flops", count)
+    with pytest.raises(ValueError, match="at image_size 48: can't allocate memory"):
+        describe("topicnet", TINY)

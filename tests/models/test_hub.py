@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import timm
-from huggingface_hub import constants
+from huggingface_hub import constants, file_download
 from safetensors.torch import save
 
 from cosodkit_models import create_model, load_checkpoint, load_recipe, save_checkpoint
@@ -69,13 +69,18 @@ def hub(tmp_path, monkeypatch):
         address = f"http://127.0.0.1:{server.server_port}"
         settings = {
             "ENDPOINT": address,
-            "HUGGINGFACE_CO_URL_TEMPLATE": address + "/{repo_id}/resolve/{revision}/{filename}",
             "HF_HUB_CACHE": str(server.cache),
             "HF_HUB_OFFLINE": False,
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
         }
         for name, value in settings.items():
             monkeypatch.setattr(constants, name, value)
+
+        def file_address(repo_id, filename, revision, **_):
+            return f"{address}/{repo_id}/resolve/{revision}/{filename}"
+
+        # The client's own template is fixed on import.
+        monkeypatch.setattr(file_download, "hf_hub_url", file_address)
         monkeypatch.setattr(time, "sleep", lambda _: None)  # between the client's retries
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
