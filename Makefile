@@ -3,8 +3,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 TORCH ?= torch==2.14.1 torchvision==0.29.1
+LOWEST ?= build/lowest
+# The release for the lowest torch. Left to itself, pip would try each newer one first.
+LOWEST_TORCHVISION ?= torchvision==0.26.0
 
-.PHONY: install run test lint docs dist check-package gpu
+.PHONY: install run test test-lowest lint docs dist check-package gpu
 
 install: $(VENV)/.installed
 
@@ -18,6 +21,14 @@ run: install
 
 test: install
 	$(BIN)/pytest -q
+
+# The same tests, with every dependency at the lowest version that pyproject.toml admits.
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	$(PYTHON) tests/package/lowest.py > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/constraints.txt \
+		$(LOWEST_TORCHVISION) --editable ".[dev]"
+	$(LOWEST)/bin/pytest -q
 
 lint: install
 	$(BIN)/ruff check .

@@ -90,9 +90,10 @@ def upright_size(path: str | Path) -> tuple[int, int]:
 
 def turned_size(image: Image.Image) -> tuple[int, int]:
     """Return the (width, height) of an opened file, once it is upright."""
-    # Pillow turns a TIFF itself, and reports its size so.
-    turned = image.format != "TIFF" and orientation(image) in SIDEWAYS_ORIENTATIONS
-    return image.size[::-1] if turned else image.size
+    width, height = image.size
+    if tags := getattr(image, "tag_v2", None):  # Pillow reports some TIFF files' sizes as turned
+        width, height = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+    return (height, width) if orientation(image) in SIDEWAYS_ORIENTATIONS else (width, height)
 
 
 def orientation(image: Image.Image) -> Any:
