@@ -239,14 +239,7 @@ def _checked_code(counts: str | list[int], size: Size, where: str) -> Any:
 
 
 def _folder_names(categories: list[_Category]) -> dict[str, str]:
-    def is_kept(letter: str) -> bool:
-        """Many scripts spell with combining marks and joiners, which ``\\w`` leaves out."""
-        return unicodedata.category(letter)[0] in "LMN" or letter in "_-\u200c\u200d"
-
-    names = {}
-    for each in categories:
-        spaced = "".join(letter if is_kept(letter) else " " for letter in each.name or "")
-        names[each.id] = "_".join(spaced.split()).strip("_")
+    names = {each.id: _folder_name(each.name or "") for each in categories}
     keys = {at: unicodedata.normalize("NFC", name).casefold() for at, name in names.items()}
     uses = Counter(keys.values())
     raise_problems(
@@ -257,3 +250,14 @@ def _folder_names(categories: list[_Category]) -> dict[str, str]:
         ]
     )
     return names
+
+
+def _folder_name(name: str) -> str:
+    """Keep a name's words. Many scripts spell with marks and joiners, which are not ``isalnum``."""
+    kept = " "
+    for letter in name:
+        attached = unicodedata.category(letter)[0] == "M" or letter in "\u200c\u200d"
+        kept += (
+            letter if letter.isalnum() or letter in "_-" or (attached and kept[-1] != " ") else " "
+        )
+    return "_".join(kept.split()).strip("_")

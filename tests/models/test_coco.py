@@ -248,3 +248,8 @@ def test_a_killed_imports_scratch_folder_is_cleared(instances, tmp_path, monkeyp
     assert list(tmp_path.glob("*.partial/data/masks/*/*"))
     import_coco(*places(instances, tmp_path))
     assert {path.name for path in tmp_path.iterdir()} == {"instances.json", "pictures", "out"}
+
+
+def test_an_emoji_leaves_nothing_invisible_in_a_folders_name(instances, tmp_path):
+    instances["categories"][0]["name"] = "cat 👨\u200d🔧 ❤\ufe0f"
+    assert "cat" in import_coco(*places(instances, tmp_path))
