@@ -23,7 +23,8 @@ from tests.pictures import TINY, make_data_folder
 
 @pytest.mark.parametrize("recipe", ["topicnet", "deepacg"])
 def test_training_learns_to_mask_new_pictures(recipe, data_folder, tmp_path):
-    settings = TINY | {"train.steps": 150, "train.optimizer.lr": 3e-4, "train.groups": 2}
+    settings = TINY | {"train.steps": 200, "train.optimizer.lr": 1e-3, "train.groups": 2}
+    settings |= {"train.schedule": {"name": "cosine"}}
     model = train(recipe, data_folder, tmp_path / "run", settings)
     unseen = make_data_folder(tmp_path / "unseen", seed=1)
     predict(unseen / "images", tmp_path / "masks", model)
