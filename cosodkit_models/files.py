@@ -5,7 +5,8 @@ import json
 import os
 import re
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,20 @@ def remove_partial_files(folder: Path) -> None:
         if _SCRATCH_NAME.fullmatch(scratch.name):
             with suppress(OSError):  # gone already, in use on Windows, or another user's
                 scratch.unlink()
+
+
+@contextmanager
+def locked(path: Path, if_in_use: str) -> Iterator[None]:
+    """Hold a lock file, which the system frees if the program is killed, or raise at once."""
+    from filelock import FileLock, Timeout  # `cosodkit --help` need not wait for it
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(path).acquire(blocking=False)
+    except Timeout:
+        raise FileExistsError(if_in_use) from None
+    with lock:
+        yield
 
 
 def file_digest(path: Path) -> bytes:

@@ -12,6 +12,7 @@ from cosodkit_models.data.decoding import PictureSource, UnreadableError, name_o
 
 # Cameras and scanners put 8 to 14 bits into 16 without scaling them, and seldom say so.
 _WHITES = (255, 1023, 4095, 16383, 65535)
+_PIXELS_FOR_EACH_HOT_ONE, _LEAST_HOT_VALUES = 100_000, 3
 _OVERSHOOT = 0.2  # resizing and sharpening take floats a little past black and white
 _BRIGHTEST_UNIT_FLOAT, _DIMMEST_BYTE_FLOAT = 2, 16
 
@@ -47,11 +48,18 @@ def to_bytes(levels: NDArray[Any], white: float) -> NDArray[np.uint8]:
 
 
 def _integer_white(levels: NDArray[Any]) -> int:
-    """Return the top of the fewest bits that hold the data, but for saturated pixels."""
+    """Return the top of the fewest bits that hold the data."""
     if not (levels.astype(np.int32) % 257).any():  # bytes that were scaled to 16 bits
         return _WHITES[-1]
-    brightest = int(levels.max(where=levels != _WHITES[-1], initial=0))
+    brightest = _brightest(levels, _WHITES[-1])
     return next((white for white in _WHITES if brightest <= white), brightest)
+
+
+def _brightest(levels: NDArray[Any], saturated: int) -> int:
+    """Return the brightest level, but for saturated pixels and a sensor's few hot ones."""
+    values = levels[levels != saturated]
+    at = values.size - 1 - max(values.size // _PIXELS_FOR_EACH_HOT_ONE, _LEAST_HOT_VALUES)
+    return int(np.partition(values, at)[at]) if at >= 0 else int(values.max(initial=0))
 
 
 def _float_white(levels: NDArray[Any], source: PictureSource) -> int:
@@ -71,13 +79,16 @@ def _float_white(levels: NDArray[Any], source: PictureSource) -> int:
 
 def _is_dark(image: Image.Image) -> bool:
     """Whether the high bytes of 16-bit colours leave room for the data to have fewer bits."""
-    return np.asarray(image)[..., :3].max() <= _WHITES[-2] // 256
+    return _brightest(np.asarray(image)[..., :3], 255) <= _WHITES[-2] // 256
 
 
 def _deep_colour(image: Image.Image, path: str | Path) -> NDArray[np.uint16]:
     """Return 16-bit colours (H, W, 3). Pillow keeps only their high bytes, so it reads twice."""
     high = np.asarray(image)[..., :3].astype(np.uint16)
     with opened(path) as again:
+        if again.tile[0].args == "LA;16B":  # as RGBA, its second byte is the grey's low one
+            again.tile = [tile._replace(args="RGBA") for tile in again.tile]
+            return high * 256 + np.asarray(upright(again))[..., 1:2]
         again.tile = [tile._replace(args=_swap_bytes(tile.args)) for tile in again.tile]
         return high * 256 + np.asarray(upright(again))[..., :3]
 

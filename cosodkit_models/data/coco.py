@@ -5,14 +5,13 @@ import shutil
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 from urllib.parse import unquote
 
 import numpy as np
-from filelock import FileLock, Timeout
 from PIL import Image
 from pycocotools import mask as run_lengths
 
@@ -26,6 +25,7 @@ from cosodkit_models.data.decoding import (
     turned_size,
 )
 from cosodkit_models.data.folders import PICTURE_SUFFIXES, all_files
+from cosodkit_models.files import locked
 from cosodkit_models.problems import raise_problems
 from cosodkit_models.progress import progress_bar
 
@@ -236,7 +236,7 @@ class _Finder:
         for path in (self.folder / name, self.folder / name.replace("\\", "/")):
             if path.is_file():
                 return path
-        # The longest ending that any file has, so long as it is no other entry's ending too.
+        # The longest ending that is a path in the folder, unless it is another entry's ending too.
         for ending in (*_endings(name), *_endings(unquote(name))):
             if files := self._files.get(ending):
                 if len(files) > 1 or self._listed[ending] > 1:
@@ -251,8 +251,7 @@ class _Finder:
     def _files(self) -> dict[tuple[str, ...], list[Path]]:
         files = defaultdict(list)
         for path in all_files(self.folder):
-            for ending in _endings(path.relative_to(self.folder.parent).as_posix()):
-                files[ending].append(path)
+            files[_endings(path.relative_to(self.folder).as_posix())[0]].append(path)
         return files
 
     @cached_property
@@ -302,17 +301,14 @@ def _file_names(group: str, members: Sequence[_Member]) -> list[str]:
 def _filling(out: Path) -> Iterator[Path]:
     """Yield a scratch folder that becomes ``out`` if all goes well. A killed run's is cleared."""
     scratch = out.with_name(f".{out.name}.import-coco.partial")
-    scratch.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(scratch / "lock").acquire(blocking=False)
-    except Timeout:
-        raise FileExistsError(f"Another import is now filling {out}.") from None
-    try:
-        with lock:
+    with ExitStack() as stack:
+        stack.enter_context(locked(scratch / "lock", f"Another import is now filling {out}."))
+        try:
             shutil.rmtree(whole := scratch / "data", ignore_errors=True)
             yield whole
             if out.exists():
                 out.rmdir()
             whole.rename(out)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        finally:
+            stack.close()  # Windows cannot delete a lock that is held
+            shutil.rmtree(scratch, ignore_errors=True)

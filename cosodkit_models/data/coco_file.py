@@ -62,8 +62,9 @@ class _RunLengths(BaseModel):
 class _Annotation(BaseModel):
     id: Any = None
     image_id: _Text
-    category_id: _Text
+    category_id: _Text | None = None
     segmentation: Any = None
+    bbox: Any = None
 
 
 class _Instances(BaseModel):
@@ -72,6 +73,7 @@ class _Instances(BaseModel):
     annotations: list[_Annotation]
 
 
+_FARTHEST_VERTEX = 10  # times an image's longer side; a tile keeps the whole of a large object
 _NUMBERS = TypeAdapter(list[FiniteFloat])
 
 
@@ -132,7 +134,9 @@ def read_instances(path: Path) -> Instances:
     for index, annotation in enumerate(instances.annotations):
         image, category = annotation.image_id, annotation.category_id
         where = f"annotations.{index}" + ("" if annotation.id is None else f" (id {annotation.id})")
-        if image not in images or category not in names:
+        if category is None and not annotation.segmentation:  # it stands for "nothing here"
+            continue
+        if image not in images or category is None or category not in names:
             problems.append(
                 f"{where} has image_id {image} and category_id {category}, and the instances file "
                 "does not list both."
@@ -148,9 +152,13 @@ def read_instances(path: Path) -> Instances:
             continue
         if outline:
             shapes[image][names[category]].append(Shape(where, outline))
-        else:
+        elif not _is_stray_click(annotation):
             boxed[image, names[category]] = where
     raise_problems(problems)
+    outlines = [x.outline for found in shapes.values() for each in found.values() for x in each]
+    polygons = [points for each in outlines if isinstance(each, list) for points in each]
+    if polygons and all(points.max() <= 1 for points in polygons):
+        raise ValueError(f"The polygons of {path} run from 0 to 1, where COCO counts pixels.")
     if boxed and not shapes:
         raise ValueError("The instances file has boxes, but no segmentations.")
     # A mask that lacked an object with only a box would teach that it is background.
@@ -202,6 +210,12 @@ def _outline(segmentation: Any) -> list[NDArray[np.float64]] | _RunLengths | Non
     return polygons
 
 
+def _is_stray_click(annotation: _Annotation) -> bool:
+    """Whether an annotation that encloses nothing has a point or two, which are not its box."""
+    drawn = annotation.segmentation
+    return isinstance(drawn, list) and any(drawn) and annotation.bbox not in (drawn, drawn[0])
+
+
 def _is_points(value: Any) -> bool:
     """Whether a value is a polygon written as [[x, y], [x, y], ...]."""
     return isinstance(value, list) and all(isinstance(x, list) and len(x) == 2 for x in value)
@@ -213,12 +227,8 @@ def _check_polygons(polygons: list[NDArray[np.float64]], size: Size, where: str)
     low, high = points.min(0), points.max(0)
     if (high > corner).any() and len(polygons) == 1 and points.sum() == corner.prod():
         fault = "has run lengths in place of a polygon"
-    elif low.min() < -corner.max() or (high > corner + corner.max()).any():
+    elif max(-low.min(), high.max()) > _FARTHEST_VERTEX * corner.max():
         fault = f"has a vertex far outside its image, at {points.flat[abs(points).argmax()]:g}"
-    elif (low > corner).any() or (high < 0).any():
-        fault = "lies wholly outside its image"
-    elif 0 < high.max() <= 1 < corner.min() and (points % 1).any():
-        fault = "has coordinates from 0 to 1, where COCO counts pixels"
     else:
         return
     raise ValueError(f"{where} {fault}. The image is {size[1]}x{size[0]}.")

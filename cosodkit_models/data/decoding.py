@@ -159,7 +159,7 @@ def _has_late_metadata(png: Any) -> bool:
 def _depth(image: Image.Image) -> dict[Any, Any]:
     """Return what a file's header says of levels beyond 8 bits, which Pillow does not apply."""
     if image.mode in ("RGB", "RGBA"):
-        deep = re.search("RGB[AX]?;16[BLN]", str(getattr(image, "tile", "")))
+        deep = re.search("(RGB[AX]?|LA);16[BLN]", str(getattr(image, "tile", "")))
         return {"deep_colour": True} if deep else {}
     tags = getattr(image, "tag_v2", {})
     return {

@@ -28,6 +28,7 @@ _VOC_VOID = np.array([224, 224, 192], np.uint8)[:, None, None]
 _VOC_VOID_AS_GREY = 220
 _HAZE = 8  # below this level, a soft mask too has large flat regions
 _LEAST_FLAT_PIXELS, _LEAST_FLAT_PIXELS_IF_LOSSY = 16, 256  # compression flattens whole blocks
+_FLAT_SIDE = 9  # wider than the pixels of a soft edge that was enlarged without smoothing
 _ALL_BUT_OPAQUE = 250
 _ASPECT_SLACK = 0.05  # a mask may be a resized copy of its picture, whose sides were rounded
 
@@ -55,8 +56,9 @@ def read_mask(source: PictureSource) -> Tensor:
 class Predictions:
     """Reads one method's predicted masks as 8-bit grey levels.
 
-    A method saves all its masks on one scale. So a file of only 0 and 1 is a hard mask, unless
-    cosodkit wrote it or some of ``files`` are soft masks up to 255: then it is a faint one.
+    A method saves all its masks on one scale. So a file of 0 and one dim level, such as 1, is a
+    hard mask, unless cosodkit wrote it or some of ``files`` are brighter soft masks: then it is a
+    faint one.
     """
 
     def __init__(self, files: Iterable[Path] = ()) -> None:
@@ -73,12 +75,21 @@ class Predictions:
                 "stretched, resize it."
             )
         levels, stamp = _predicted_levels(decoded, source), stamp_of(decoded)
-        whites = () if stamp else (1,) if levels.dtype == np.uint8 else (1, 255)
-        brightest = levels.max()
-        fitting = (x for x in whites if 0 < brightest <= x and not self._soft_beyond(x))
-        white = next(fitting, 255 if levels.dtype == np.uint8 else 65535)
-        grey = Image.fromarray(to_bytes(levels, white) if white != 255 else levels.astype(np.uint8))
-        return torch.from_numpy(np.array(grey.resize(size[::-1], Image.Resampling.BILINEAR))), stamp
+        return resized(levels, size, None if stamp else self._white(levels, decoded, source)), stamp
+
+    def _white(self, levels: NDArray[Any], image: Image.Image, source: PictureSource) -> int | None:
+        """Return the level that stands for the object, if that is not the top of the range."""
+        brightest, is_bytes = int(levels.max()), levels.dtype == np.uint8
+        if not brightest or (is_bytes and brightest > 127):
+            return None
+        if brightest == 1 or (levels.min() == 0 and not _has_between(levels)):
+            return None if self._soft_beyond(brightest) else brightest
+        if not is_bytes:
+            return 255 if brightest <= 255 and not self._soft_beyond(255) else None
+        crushed = brightest <= 3 and is_lossy(source, image)
+        if (crushed or _has_sharp_steps(levels)) and not self._soft_beyond(127):
+            raise unclear(source, f"has several dim levels, up to {brightest}")
+        return None
 
     def _soft_beyond(self, white: int) -> bool:
         """Whether any file has a level above ``white``, and another between that and 0."""
@@ -88,8 +99,7 @@ class Predictions:
                 levels = _predicted_levels(upright(path), path)
             except UnreadableError:  # reported in its own turn
                 return False
-            brightest = levels.max()
-            return bool(brightest > white and ((levels > 0) & (levels < brightest)).any())
+            return bool(levels.max() > white) and _has_between(levels)
 
         if white not in self._exceeded:
             self._exceeded[white] = any(map(is_soft, self._files))
@@ -98,8 +108,13 @@ class Predictions:
 
 def read_prediction(source: PictureSource, size: tuple[int, int]) -> Tensor:
     """Return a mask's grey levels as they are, at a (height, width). See :class:`Predictions`."""
-    levels = _predicted_levels(upright(source), source)
-    grey = Image.fromarray(levels if levels.dtype == np.uint8 else to_bytes(levels, 65535))
+    return resized(_predicted_levels(upright(source), source), size)
+
+
+def resized(levels: NDArray[Any], size: tuple[int, int], white: int | None = None) -> Tensor:
+    """Return levels as bytes at a (height, width). ``white`` is 255 or 65535 by default."""
+    as_they_are = levels.dtype == np.uint8 and white is None
+    grey = Image.fromarray(levels if as_they_are else to_bytes(levels, white or 65535))
     return torch.from_numpy(np.array(grey.resize(size[::-1], Image.Resampling.BILINEAR)))
 
 
@@ -149,10 +164,10 @@ def coloured_part(
 def flat_levels(levels: NDArray[np.uint8], lossy: bool) -> list[int]:
     """Return the greys that fill regions of their own, as classes do and soft edges do not."""
     counts = np.bincount(levels.ravel(), minlength=256)
-    flat = np.bincount(_flat_pixels(levels), minlength=256)
+    flat = np.bincount(_flat_pixels(levels, _FLAT_SIDE), minlength=256)
     nearby = np.convolve(counts, np.ones(9), "same")
     least = _LEAST_FLAT_PIXELS_IF_LOSSY if lossy else _LEAST_FLAT_PIXELS
-    return np.flatnonzero((4 * flat > nearby) & (flat >= least)).tolist()
+    return np.flatnonzero((6 * flat > nearby) & (flat >= least)).tolist()
 
 
 def unclear(source: PictureSource, reason: str) -> UnreadableError:
@@ -161,6 +176,20 @@ def unclear(source: PictureSource, reason: str) -> UnreadableError:
         f"The mask {name_of(source)} {reason}, so its object is unclear. "
         "Save the object as 255 and the rest as 0."
     )
+
+
+def _has_between(levels: NDArray[Any]) -> bool:
+    """Whether any level lies between 0 and the brightest."""
+    return bool(((levels > 0) & (levels < levels.max())).any())
+
+
+def _has_sharp_steps(levels: NDArray[np.uint8]) -> bool:
+    """Whether levels are flat regions that rise straight from 0, as numbered objects do."""
+    left, right = levels[:, :-1], levels[:, 1:]
+    steps = np.maximum(left, right)[np.minimum(left, right) == 0]
+    sharp = 4 * np.count_nonzero(steps > 1) > np.count_nonzero(steps)
+    flat = np.count_nonzero(_flat_pixels(levels, 3))
+    return bool(sharp and 2 * flat > np.count_nonzero(levels))
 
 
 def _same_aspect(one: tuple[int, int], other: tuple[int, int]) -> bool:
@@ -210,7 +239,7 @@ def _unless_black(levels: NDArray[Any], image: Image.Image, source: PictureSourc
 def _bright_part(levels: NDArray[Any], source: PictureSource, lossy: bool) -> NDArray[np.bool_]:
     darkest, brightest = int(levels.min()), int(levels.max())
     if brightest <= 128 and not (lossy and brightest in DIM_IF_LOSSY):
-        if ((levels > 0) & (levels < brightest)).any():
+        if _has_between(levels):
             raise unclear(source, f"has several dim levels, up to {brightest}")
         return levels > 0
     halved = brightest > 255 or (lossy and brightest in DIM_IF_LOSSY)
@@ -230,7 +259,7 @@ def _refuse_classes(
     greys = np.ceil(levels.clip(0) * (255 / max(brightest, 255))).clip(0, 255).astype(np.uint8)
     present = np.flatnonzero(np.bincount(greys[dim], minlength=1))
     if not lossy and len(present) <= MOST_CLASSES and levels.min() <= 0:
-        flat = _flat_pixels(np.where(dim, greys, 0))
+        flat = _flat_pixels(np.where(dim, greys, 0), 3)
         if 4 * np.count_nonzero(flat) > dim.sum():
             raise unclear(source, f"has both class numbers and {brightest}")
     found = flat_levels(greys, lossy)
@@ -240,13 +269,14 @@ def _refuse_classes(
         raise unclear(source, "has several flat levels of grey, as a mask of several classes does")
 
 
-def _flat_pixels(levels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Return the levels of the pixels whose 3 x 3 neighbourhood is all alike."""
-    height, width = (max(side - 2, 0) for side in levels.shape)
-    corner, flat = levels[:height, :width], np.ones((height, width), bool)
-    for row, column in np.ndindex(3, 3):
-        flat &= levels[row:, column:][:height, :width] == corner
-    return corner[flat]
+def _flat_pixels(levels: NDArray[np.uint8], side: int) -> NDArray[np.uint8]:
+    """Return the level of each square of ``side`` pixels that is all alike."""
+    low = high = levels
+    for _ in "hw":
+        for _ in range(side - 1):
+            low, high = np.minimum(low[:-1], low[1:]), np.maximum(high[:-1], high[1:])
+        low, high = low.T, high.T
+    return low[low == high]
 
 
 def _without_alpha(image: Image.Image, source: PictureSource) -> Image.Image:

@@ -1,5 +1,6 @@
 """A folder of pictures with their predicted masks, and the masks that a person corrected."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, get_args
 
@@ -16,7 +17,7 @@ from cosodkit_models.data.folders import (
     optional_partners,
     relative_names,
 )
-from cosodkit_models.data.masks import Predictions, pair_fault, read_prediction
+from cosodkit_models.data.masks import Predictions, pair_fault, resized
 from cosodkit_models.data.reading import has_fingerprint
 from cosodkit_models.labelling.corrections import IfUnclear, read_correction
 from cosodkit_models.problems import raise_problems
@@ -59,10 +60,13 @@ class Collection:
             raise ValueError("Pictures, masks and corrections each need a folder of their own.")
         problems: list[str] = []
         groups = find_groups(sources, problems)
-        corrected = {} if corrections is None else optional_partners(groups, corrections, problems)
+        # Beside a whole folder, a correction of no picture is misnamed. A list is only a part.
+        pair = optional_partners if len(sources) == 1 and sources[0].is_dir() else find_partners
+        corrected = {} if corrections is None else pair(groups, corrections, problems)
         predicted = find_partners(groups, masks, problems)
         raise_problems(problems)
         self.names, self._predictions = relative_names(groups), Predictions(predicted.values())
+        self._predicted = predicted
         self.files = [*self.names, *corrected.values(), *predicted.values()]
         self.categories = [name or _folder_name(files) for name, files in groups.items()]
         self.skipped: dict[Path, str] = {}
@@ -84,7 +88,7 @@ class Collection:
         try:
             size = upright_size(label.picture)[::-1]
             if label.corrected:
-                return read_prediction(read_correction(label.mask, self._if_unclear), size).numpy()
+                return resized(read_correction(label.mask, self._if_unclear), size, 1).numpy()
             return self._predictions.read(label.mask, size)[0].numpy()
         except UnreadableError as error:
             self.skipped[label.picture] = str(error)
@@ -96,23 +100,41 @@ class Collection:
 
     def _checked(self, label: Label) -> Label | None:
         try:
-            with opened(label.mask) as mask:
-                source = (stamp_of(mask) or Stamp()).source
-            if source and not has_fingerprint(label.picture, source):
+            source = _source_of(label.mask)
+            if fault := self._staleness(label, source):
                 self.changed.append(label.picture)
-                cure = "Correct its new mask instead" if label.corrected else "Run predict again"
-                fault: str | None = (
-                    f"{label.mask} was made for another picture than {label.picture} now is: it "
-                    f"has been replaced, edited or turned. {cure}."
-                )
-            else:
-                fault = pair_fault(label.picture, label.mask)
+            fault = fault or pair_fault(label.picture, label.mask)
         except (UnreadableError, OSError) as error:
             fault = str(error)
         if fault:
             self.skipped[label.picture] = fault
             return None
         return label._replace(source=source)
+
+    def _staleness(self, label: Label, source: str) -> str | None:
+        """Say that a picture has changed since its mask was made, if it has."""
+        if not source and label.corrected and label.picture in self._predicted:
+            # A correction that is older than the change was made for the prediction's picture.
+            picture = label.picture.stat()
+            if label.mask.stat().st_mtime < max(picture.st_mtime, picture.st_ctime):
+                with suppress(UnreadableError):  # a correction does not need its prediction
+                    source = _source_of(self._predicted[label.picture])
+        if not source or has_fingerprint(label.picture, source):
+            return None
+        cure = (
+            "Run predict again, and correct its new mask"
+            if label.corrected
+            else "Run predict again"
+        )
+        return (
+            f"{label.mask} was made for another picture than {label.picture} now is: it has been "
+            f"replaced, edited or turned. {cure}."
+        )
+
+
+def _source_of(mask: Path) -> str:
+    with opened(mask) as image:
+        return (stamp_of(image) or Stamp()).source
 
 
 def _folder_name(files: dict[str, Path]) -> str:

@@ -137,6 +137,10 @@ def check_apart(
     )
     clashes = {path.resolve() for path in (*pngs, *others)}.intersection(sources.values())
     raise_problems([f"{x} is one of the pictures. Write it elsewhere." for x in sorted(clashes)])
+    # Beside its own picture, a mask would leave that folder with two pictures of one stem.
+    beside = {(path.parent.resolve(), path.stem) for path in sources.keys() & given}
+    twins = [path for path in pngs if beside and (path.parent.resolve(), path.stem) in beside]
+    raise_problems([f"{x} would be taken for its own picture. Write it elsewhere." for x in twins])
 
 
 def _record(path: Path) -> Path:

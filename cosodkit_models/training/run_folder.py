@@ -7,18 +7,17 @@ import json
 import logging
 import pickle
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
-from filelock import FileLock, Timeout
 
 from cosodkit.metrics import LOWER_IS_BETTER
 from cosodkit_models.data.dataset import GroupDataset
-from cosodkit_models.files import json_bytes, printable
+from cosodkit_models.files import json_bytes, locked, printable
 from cosodkit_models.model.checkpoint import checkpoint_bytes
 from cosodkit_models.model.network import Network
 from cosodkit_models.outputs.csv_text import csv_bytes
@@ -74,7 +73,7 @@ class RunFolder:
             json.loads((state or {}).get(key, "[]")) for key in ("log", "validation", "history")
         )
         self._history += [{"after_step": len(self.log), "changes": changes}] if changes else []
-        self._about = {
+        self._about: dict[str, Any] = {
             "cosodkit": version("cosodkit"),
             "init": init and str(init),
             "data": [
@@ -86,6 +85,7 @@ class RunFolder:
             "held_out": dataset.split(recipe.train.held_out)[1].class_names,
             "data_sha256": _hash(self._files),
             "data_changes": self._history,
+            "model_sha256": None,
         }
 
     def snapshot(self, stepper: Stepper) -> Callable[[], None]:
@@ -118,8 +118,10 @@ class RunFolder:
 
     def finish(self, network: Network) -> Path:
         """Save the model, and drop what only resuming needs or an overwritten run left."""
+        model = checkpoint_bytes(network)
+        self._about["model_sha256"] = hashlib.sha256(model).hexdigest()
         self._write_logs()
-        path = self._write(MODEL, checkpoint_bytes(network))
+        path = self._write(MODEL, model)
         for name in (*(() if self.validation else (BEST, _VALIDATION)), LAST, _STATE):
             self._remove(self._places(name))
         return path
@@ -174,16 +176,9 @@ class RunFolder:
         )
 
 
-@contextmanager
-def claim_folder(folder: Path) -> Iterator[None]:
-    """Keep other runs out of a folder."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise FileExistsError(f"Another run is now training in {folder}.") from None
-    with lock:
-        yield
+def claim_folder(folder: Path) -> AbstractContextManager[None]:
+    """Return a context that keeps other runs out of a folder."""
+    return locked(folder / ".lock", f"Another run is now training in {folder}.")
 
 
 def _read_state(path: Path) -> dict[str, Any] | None:

@@ -95,10 +95,8 @@ def test_the_limits_can_be_lowered_and_pictures_linked(instances, tmp_path):
         ("annotations", {"segmentation": [[40, 5, 15, 5, 15, 520]]}, "annotations.2 has run len"),
         ("annotations", {"segmentation": [polygon(4, 4, 1e8, 9)]}, "annotations.2 has a vertex"),
         ("annotations", {"segmentation": [polygon(-1e8, 4, 9, 9)]}, "annotations.2 has a vertex"),
-        ("annotations", {"segmentation": [polygon(35, 4, 45, 9)]}, "annotations.2 lies wholly"),
-        ("annotations", {"segmentation": [polygon(0.1, 0.1, 0.9, 0.9)]}, "from 0 to 1"),
         ("annotations", {"segmentation": {"size": [20, 30], "counts": "oooo0"}}, "are damaged"),
-        ("annotations", {"category_id": None}, "In annotations.2.category_id"),
+        ("annotations", {"category_id": None}, "annotations.2 .* category_id None"),
         ("images", {"file_name": None}, "id 2 has annotations, but no file_name"),
         ("images", {"width": 10**6, "height": 10**6}, "over 250 megapixels"),
         ("categories", {"name": None}, "no folder name of its own"),
@@ -178,7 +176,7 @@ def test_each_spelling_of_a_polygon_is_read(instances, tmp_path, spell):
 def test_an_object_with_no_outline_takes_only_its_picture_out(instances, tmp_path, empty, caplog):
     clean = imported(instances, tmp_path, min_pictures=1)
     instances["images"].append({"id": 8, "file_name": None, "width": None})
-    box_only = {"image_id": 0, "category_id": 9}
+    box_only = {"image_id": 0, "category_id": 9, "bbox": [1, 1, 5, 5]}
     instances["annotations"].append(
         box_only | ({} if empty == "absent" else {"segmentation": empty})
     )
@@ -196,7 +194,41 @@ def test_namesakes_in_two_folders_stay_apart_and_are_never_guessed(instances, tm
     found = imported(instances, tmp_path)
     assert [found["cat/cam0_a"], found["cat/cam1_a"]] == [clean["cat/0"], clean["cat/1"]]
     shutil.rmtree(folder)
+    with pytest.raises(ValueError, match=r"no picture .*cam1/a.png"):
+        imported(instances, tmp_path)
+    (tmp_path / "pictures/cam0/a.png").rename(tmp_path / "pictures/a.png")
     with pytest.raises(ValueError, match=r"cam1/a.png in .* not unique"):
+        imported(instances, tmp_path)
+
+
+def test_a_missing_picture_is_not_taken_from_another_folder(instances, tmp_path):
+    (tmp_path / "pictures/val").mkdir()
+    (tmp_path / "pictures/0.png").rename(tmp_path / "pictures/val/0.png")
+    for name in ("train/0.png", "0.png"):
+        instances["images"][0]["file_name"] = name
+        with pytest.raises(ValueError, match="There is no picture"):
+            imported(instances, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"segmentation": [[5, 5, 6, 6]]},
+        {"segmentation": [polygon(-100, 4, -2, 9)]},
+        {"segmentation": [polygon(0.1, 0.1, 0.2, 0.2)]},
+        {"category_id": None},
+    ],
+)
+def test_an_annotation_that_encloses_nothing_changes_nothing(instances, tmp_path, extra):
+    clean = imported(instances, tmp_path)
+    instances["annotations"].append({"image_id": 0, "category_id": 7} | extra)
+    assert imported(instances, tmp_path) == clean
+
+
+def test_coordinates_from_0_to_1_are_named(instances, tmp_path):
+    for annotation in instances["annotations"]:
+        annotation["segmentation"] = [polygon(0.1, 0.1, 0.9, 0.9)]
+    with pytest.raises(ValueError, match="run from 0 to 1"):
         imported(instances, tmp_path)
 
 

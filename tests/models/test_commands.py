@@ -196,5 +196,6 @@ def test_one_file_a_list_of_files_or_of_folders_is_predicted(
         (["photo.png", "blue"], "groups are unclear"),
         (["none.jpg"], "none.jpg is not a folder or a file"),
         (["photo.png"], "is one of the pictures"),
+        ([shutil.copy("photo.png", "other.jpg")], "would be taken for its own picture"),
     ]:
         assert message in command("predict", *images, *words, ".", "--overwrite")[0]

@@ -1,4 +1,6 @@
 import shutil
+import struct
+import zlib
 
 import cv2
 import numpy as np
@@ -220,6 +222,37 @@ def test_a_grey_mask_of_several_classes_is_refused(levels, saving, tmp_path):
 def test_a_soft_edge_is_no_class(blur, tmp_path):
     soft = MASK.resize((900, 700), Image.Resampling.BICUBIC).filter(ImageFilter.GaussianBlur(blur))
     assert np.array_equal(read_mask(saved(soft, tmp_path / "a.png")), np.asarray(soft) > 128)
+
+
+def test_a_soft_edge_that_was_enlarged_in_blocks_is_no_class(tmp_path):
+    small = MASK.resize((900, 700)).reduce(9)
+    soft = small.resize((6 * small.width, 6 * small.height), Image.Resampling.NEAREST)
+    assert np.array_equal(read_mask(saved(soft, tmp_path / "a.png")), np.asarray(soft) > 128)
+
+
+@pytest.mark.parametrize("hot", [30000, 65535])
+@pytest.mark.parametrize("clean", [0, slice(None)], ids=["grey", "colour"])
+def test_a_hot_pixel_leaves_12_bits_bright(hot, clean, tmp_path):
+    levels = scaled(COLOURS[..., clean], 4095)
+    levels[0, 0] = hot
+    tifffile.imwrite(tmp_path / "a.tif", levels)
+    assert np.array_equal(
+        np.asarray(read_picture(tmp_path / "a.tif"))[1:, :, clean], COLOURS[1:, :, clean]
+    )
+
+
+def test_12_bits_of_grey_with_alpha_are_read(tmp_path):
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    rows = np.dstack([scaled(GREYS, 4095), 65535 + 0 * GREYS]).astype(">u2")
+    pixels = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 40, 30, 16, 4, 0, 0, 0))
+    content = b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
+    (tmp_path / "a.png").write_bytes(content)
+    assert np.array_equal(np.asarray(read_picture(tmp_path / "a.png"))[..., 0], GREYS)
 
 
 def test_a_wholly_transparent_mask_is_empty_or_unclear(tmp_path):

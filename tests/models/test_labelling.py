@@ -2,7 +2,9 @@
 
 import csv
 import json
+import os
 import shutil
+import time
 
 import numpy as np
 import pytest
@@ -302,6 +304,8 @@ def test_nothing_is_written_if_no_picture_has_a_mask(predicted, data_folder, tmp
 BOX = np.zeros((60, 80), bool)
 BOX[10:30, 20:50] = True
 NOTHING, NOISE = np.zeros_like(BOX), np.random.default_rng(0).integers(0, 256, (60, 80, 3))
+AROUND = np.zeros_like(BOX)
+AROUND[5:35, 15:55] = True
 HAZE = np.tile(np.arange(80) // 20, (60, 1))
 
 
@@ -326,6 +330,8 @@ CORRECTIONS = {
     "a silhouette": (layered(0, BOX * 255), BOX),
     "a cut-out": (layered(NOISE, BOX * 255), BOX),
     "a translucent layer": (layered(BOX[..., None] * [255, 0, 0], BOX * 100), BOX),
+    "red paint, and the margin erased": (layered(BOX[..., None] * [255, 0, 0], AROUND * 255), BOX),
+    "a cut-out's fringe": (layered(NOISE, BOX * NOISE[..., 0] // 2), NOTHING),
     "a dark colour": (BOX[..., None] * [0, 0, 64], BOX),
 }
 
@@ -366,5 +372,30 @@ def test_a_correction_with_two_readings_needs_a_choice(pixels, suffix, message, 
 def test_a_copy_that_kept_its_stamp_or_a_16_bit_mask_has_one_reading(tmp_path):
     (path := tmp_path / "a.png").write_bytes(png_bytes(Image.fromarray(BOX * np.uint8(1)), Stamp()))
     assert not read_correction(path).any()
-    Image.fromarray(BOX.astype(np.uint16)).save(path)
-    assert np.array_equal(read_correction(path), BOX)
+    for levels, truth in [(BOX, BOX), (BOX * 255, BOX), (BOX * 65535, BOX), (HAZE * 257, NOTHING)]:
+        Image.fromarray(levels.astype(np.uint16)).save(path)
+        assert np.array_equal(read_correction(path), truth)
+
+
+def test_a_photo_or_a_strip_that_the_eraser_missed_is_no_annotation(tmp_path):
+    on_white, strip = np.where(BOX[..., None], NOISE, 255), np.indices(BOX.shape)[0] < 6
+    for pixels, message in [
+        (on_white, "as a photo"),
+        (layered(0, strip * 255), "a silhouette, or"),
+    ]:
+        Image.fromarray(pixels.astype(np.uint8)).save(path := tmp_path / "a.png")
+        with pytest.raises(ValueError, match=message):
+            read_correction(path)
+
+
+def test_a_correction_from_before_its_photo_changed_is_skipped(predicted, tmp_path):
+    (images, masks), fixed = predicted, tmp_path / "fixed"
+    fixed.mkdir()
+    Image.new("L", Image.open(images / "0.png").size).save(fixed / "0.png")
+    SPOILERS["turned"](images / "0.png")
+    os.utime(fixed / "0.png", (0, time.time() - 60))
+    with pytest.raises(ValueError, match=r"fixed.0.png was made for another picture"):
+        export(images, masks, corrections=fixed)
+    os.utime(fixed / "0.png", (0, time.time() + 60))
+    assert len(export(images, masks, corrections=fixed)["images"]) == 5
+    assert len(export([images / "1.png"], masks, corrections=fixed)["images"]) == 1

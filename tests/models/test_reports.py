@@ -243,6 +243,8 @@ def in_palette(shape, colours):
 
 HARD_FORMS = {
     "0/1": lambda shape: Image.fromarray(shape.astype(np.uint8)),
+    "a class number": lambda shape: Image.fromarray(shape * np.uint8(15)),
+    "an overlay": lambda shape: Image.fromarray(shape[..., None] * np.uint8([255, 0, 0, 100])),
     "0/1 in RGB": lambda shape: Image.fromarray(shape.astype(np.uint8)).convert("RGB"),
     "0/1 in 16 bits": lambda shape: Image.fromarray(shape.astype(np.uint16)),
     "0/255 in 16 bits": lambda shape: Image.fromarray(shape * np.uint16(255)),
@@ -262,6 +264,18 @@ def test_a_perfect_prediction_is_perfect_however_it_is_saved(root, form, tmp_pat
     for path in masks.iterdir():
         form(grey(path) > 0).save(tmp_path / f"{path.stem}.tif")
     assert evaluate(tmp_path, masks) == evaluate(masks, masks)
+
+
+def test_numbered_objects_are_refused_and_dim_soft_masks_are_scored(root, tmp_path):
+    masks = root / "first/masks/red"
+    for path in (root / "theirs/first/red").iterdir():
+        Image.fromarray(grey(path) // 4).save(tmp_path / path.name)
+    assert evaluate(tmp_path, masks)["jaccard"] == 0
+    Image.fromarray(grey(masks / "0.png") // 100 + np.uint8(grey(masks / "0.png")[::-1] > 0)).save(
+        tmp_path / "0.png"
+    )
+    with pytest.raises(ValueError, match=r"0.png has several dim levels"):
+        evaluate(tmp_path, masks)
 
 
 def test_a_soft_prediction_in_one_colour_is_read_and_a_heat_map_refused(root, tmp_path):
