@@ -47,9 +47,10 @@ def read_mask(source: PictureSource) -> Tensor:
             levels = np.asarray(eight_bit(image, source))
     else:
         channels = rgb_channels(image)
-        if coloured(channels).any():
+        is_grey = (channels[1:] == channels[0]).all()
+        if not is_grey and coloured(channels).any():
             return torch.from_numpy(coloured_part(channels, FAINTEST_COLOR, source))
-        levels = _unless_black(channels.max(0), image, source)
+        levels = _unless_black(channels[0] if is_grey else channels.max(0), image, source)
     return torch.from_numpy(_bright_part(levels, source, is_lossy(source, decoded)))
 
 
@@ -114,8 +115,10 @@ def read_prediction(source: PictureSource, size: tuple[int, int]) -> Tensor:
 def resized(levels: NDArray[Any], size: tuple[int, int], white: int | None = None) -> Tensor:
     """Return levels as bytes at a (height, width). ``white`` is 255 or 65535 by default."""
     as_they_are = levels.dtype == np.uint8 and white is None
-    grey = Image.fromarray(levels if as_they_are else to_bytes(levels, white or 65535))
-    return torch.from_numpy(np.array(grey.resize(size[::-1], Image.Resampling.BILINEAR)))
+    grey = levels if as_they_are else to_bytes(levels, white or 65535)
+    if grey.shape != size:
+        grey = np.asarray(Image.fromarray(grey).resize(size[::-1], Image.Resampling.BILINEAR))
+    return torch.from_numpy(grey.copy())
 
 
 def pair_fault(picture: Path, mask: Path) -> str | None:
@@ -185,9 +188,9 @@ def _has_between(levels: NDArray[Any]) -> bool:
 
 def _has_sharp_steps(levels: NDArray[np.uint8]) -> bool:
     """Whether levels are flat regions that rise straight from 0, as numbered objects do."""
-    left, right = levels[:, :-1], levels[:, 1:]
-    steps = np.maximum(left, right)[np.minimum(left, right) == 0]
-    sharp = 4 * np.count_nonzero(steps > 1) > np.count_nonzero(steps)
+    low, high = np.minimum(levels[:, :-1], levels[:, 1:]), np.maximum(levels[:, :-1], levels[:, 1:])
+    beside = low[(high > 1) & (low <= 1)]  # haze passes through 1 on its way up
+    sharp = 2 * np.count_nonzero(beside) < len(beside)
     flat = np.count_nonzero(_flat_pixels(levels, 3))
     return bool(sharp and 2 * flat > np.count_nonzero(levels))
 
@@ -237,16 +240,15 @@ def _unless_black(levels: NDArray[Any], image: Image.Image, source: PictureSourc
 
 
 def _bright_part(levels: NDArray[Any], source: PictureSource, lossy: bool) -> NDArray[np.bool_]:
-    darkest, brightest = int(levels.min()), int(levels.max())
+    brightest = int(levels.max())
     if brightest <= 128 and not (lossy and brightest in DIM_IF_LOSSY):
         if _has_between(levels):
             raise unclear(source, f"has several dim levels, up to {brightest}")
         return levels > 0
     halved = brightest > 255 or (lossy and brightest in DIM_IF_LOSSY)
     bright = levels > (brightest // 2 if halved else 128)
-    dim = (levels > max(darkest, 0)) & ~bright
-    if dim.any() or brightest == _VOC_VOID_AS_GREY:
-        _refuse_classes(levels, dim, source, lossy)
+    if np.count_nonzero(levels) > np.count_nonzero(bright) or brightest == _VOC_VOID_AS_GREY:
+        _refuse_classes(levels, (levels > max(levels.min(), 0)) & ~bright, source, lossy)
     return bright
 
 
@@ -265,7 +267,10 @@ def _refuse_classes(
     found = flat_levels(greys, lossy)
     background = found[0] if lossy and found else int(greys.min())  # ringing goes below it
     classes = [level for level in found if level >= background + _HAZE]
-    if np.isin(classes, present).any() or (classes[:-1] and brightest == _VOC_VOID_AS_GREY):
+    has_void = (
+        brightest == _VOC_VOID_AS_GREY and not lossy and 2 < len(np.unique(greys)) <= MOST_CLASSES
+    )
+    if np.isin(classes, present).any() or has_void:
         raise unclear(source, "has several flat levels of grey, as a mask of several classes does")
 
 

@@ -271,9 +271,9 @@ def test_numbered_objects_are_refused_and_dim_soft_masks_are_scored(root, tmp_pa
     for path in (root / "theirs/first/red").iterdir():
         Image.fromarray(grey(path) // 4).save(tmp_path / path.name)
     assert evaluate(tmp_path, masks)["jaccard"] == 0
-    Image.fromarray(grey(masks / "0.png") // 100 + np.uint8(grey(masks / "0.png")[::-1] > 0)).save(
-        tmp_path / "0.png"
-    )
+    numbered = grey(masks / "0.png") // 255
+    numbered[-4:, -4:] = 2
+    Image.fromarray(numbered).save(tmp_path / "0.png")
     with pytest.raises(ValueError, match=r"0.png has several dim levels"):
         evaluate(tmp_path, masks)
 
