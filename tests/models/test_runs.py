@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -123,7 +124,10 @@ def test_accumulating_steps_along_the_mean_gradient(data_folder):
     assert_close(weights, expected)
 
 
-def test_two_processes_train_as_one_that_accumulates(data_folder, tmp_path):
+def test_two_processes_train_as_one_that_accumulates(data_folder, tmp_path, request):
+    # torchrun gives each process one thread, and the number of threads changes the rounding.
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)
     # Plain SGD, so that the weights' change is the sum of the gradients.
     settings = VALIDATED | {"train.optimizer.name": "sgd", "train.optimizer.lr": 1e-3}
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
