@@ -1,5 +1,8 @@
 """Small drawn data sets, and the recipe settings that train on them in seconds."""
 
+import struct
+import zlib
+
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -32,3 +35,15 @@ def make_data_folder(folder, seed=0):
                 (folder / kind / group).mkdir(parents=True, exist_ok=True)
                 image.save(folder / kind / group / f"{index}.png")
     return folder
+
+
+def raw_png(width, height, bits=8, pixels=b"", colour_type=2):
+    """Return a PNG that Pillow could not write. ``pixels`` is its compressed data."""
+
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, bits, colour_type, 0, 0, 0))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")

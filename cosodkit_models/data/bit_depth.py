@@ -8,7 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cosodkit_models.data.decoding import PictureSource, UnreadableError, name_of, opened, upright
+from cosodkit_models.data.decoding import (
+    PictureSource,
+    UnreadableError,
+    name_of,
+    opened,
+    to_bytes,
+    upright,
+)
 
 # Cameras and scanners put 8 to 14 bits into 16 without scaling them, and seldom say so.
 _WHITES = (255, 1023, 4095, 16383, 65535)
@@ -39,12 +46,6 @@ def eight_bit(image: Image.Image, source: PictureSource) -> Image.Image:
     if image.mode == "RGBA":
         result.putalpha(image.getchannel("A"))
     return result
-
-
-def to_bytes(levels: NDArray[Any], white: float) -> NDArray[np.uint8]:
-    """Scale levels from 0 to ``white`` to bytes. The rest is clipped, and NaN is black."""
-    clipped = np.nan_to_num(levels.astype(np.float32), copy=False).clip(0, white)
-    return (clipped * (255 / white)).round().astype(np.uint8)
 
 
 def _integer_white(levels: NDArray[Any]) -> int:

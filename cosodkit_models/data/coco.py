@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -24,7 +23,7 @@ from cosodkit_models.data.decoding import (
     turn,
     turned_size,
 )
-from cosodkit_models.data.folders import PICTURE_SUFFIXES, all_files
+from cosodkit_models.data.folders import PICTURE_SUFFIXES, all_files, caseless
 from cosodkit_models.files import locked
 from cosodkit_models.problems import raise_problems
 from cosodkit_models.progress import progress_bar
@@ -262,7 +261,7 @@ class _Finder:
 
 def _endings(path: str) -> list[tuple[str, ...]]:
     """Return the last parts of a path or a URL, the most first, whatever their case."""
-    parts = re.split(r"\?d=|[\\/]", unicodedata.normalize("NFC", path).casefold())
+    parts = re.split(r"\?d=|[\\/]", caseless(path))
     parts = [part for part in parts if part]
     return [tuple(parts[start:]) for start in range(len(parts))]
 
@@ -279,19 +278,16 @@ def _file_names(group: str, members: Sequence[_Member]) -> list[str]:
         ]
     )
 
-    def key(stem: str) -> str:
-        return unicodedata.normalize("NFC", stem).casefold()
-
     stems = [photo.path.stem.lstrip(".") for photo in photos]  # a hidden copy would be passed over
-    uses = Counter(map(key, stems))
+    uses = Counter(map(caseless, stems))
     taken, names = {stem for stem, count in uses.items() if count == 1}, []
     for photo, stem in zip(photos, stems, strict=True):
-        if uses[key(stem)] > 1:
+        if uses[caseless(stem)] > 1:
             stem = wanted = f"{photo.path.parent.name}_{stem}".lstrip(".")
-            while key(stem) in taken:
+            while caseless(stem) in taken:
                 uses[wanted] += 1
                 stem = f"{wanted}_{uses[wanted] + 1}"
-            taken.add(key(stem))
+            taken.add(caseless(stem))
         known = photo.path.suffix.lower() in PICTURE_SUFFIXES
         names.append(stem + (photo.path.suffix if known else f".{photo.format.lower()}"))
     return names

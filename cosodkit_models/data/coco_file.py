@@ -22,6 +22,7 @@ from pydantic import (
 )
 
 from cosodkit_models.data.decoding import MOST_PIXELS
+from cosodkit_models.data.folders import caseless
 from cosodkit_models.files import printable
 from cosodkit_models.problems import raise_problems
 
@@ -250,7 +251,7 @@ def _checked_code(counts: str | list[int], size: Size, where: str) -> Any:
 
 def _folder_names(categories: list[_Category]) -> dict[str, str]:
     names = {each.id: _folder_name(each.name or "") for each in categories}
-    keys = {at: unicodedata.normalize("NFC", name).casefold() for at, name in names.items()}
+    keys = {at: caseless(name) for at, name in names.items()}
     uses = Counter(keys.values())
     raise_problems(
         [

@@ -117,6 +117,12 @@ def is_lossy(source: PictureSource, decoded: Image.Image) -> bool:
     return decoded.format in (*JPEG_FORMATS, "AVIF", "HEIF")
 
 
+def to_bytes(levels: NDArray[Any], white: float) -> NDArray[np.uint8]:
+    """Scale levels from 0 to ``white`` to bytes. The rest is clipped, and NaN is black."""
+    clipped = np.nan_to_num(levels.astype(np.float32), copy=False).clip(0, white)
+    return (clipped * (255 / white)).round().astype(np.uint8)
+
+
 @contextmanager
 def opened(path: str | Path) -> Iterator[ImageFile.ImageFile]:
     """Open a file, and name it in any error that decoding it raises."""
@@ -193,5 +199,5 @@ def _from_array(source: NDArray[Any] | Tensor) -> Image.Image:
                 f"A picture of {levels.dtype} runs from {low:g} to {high:g}. Pass RGB from 0 to "
                 f"{white}, not normalised."
             )
-        levels = (levels.astype(np.float32) * (255 / white)).round().clip(0, 255).astype(np.uint8)
+        levels = to_bytes(levels, white)
     return Image.fromarray(levels[..., 0] if levels.shape[2:] == (1,) else levels)

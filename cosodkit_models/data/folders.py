@@ -162,6 +162,11 @@ def same_name(one: str, other: str) -> bool:
     return _normalised(one) == _normalised(other)
 
 
+def caseless(name: str) -> str:
+    """Return a name as a file system that ignores case and the spelling of accents sees it."""
+    return _normalised(name).casefold()
+
+
 def _by_key(groups: Groups) -> dict[tuple[str, str], Path]:
     return {
         (_normalised(group), _normalised(stem)): path
@@ -192,8 +197,8 @@ def _holds_pictures(folder: Path) -> bool:
 def _by_stem(files: Sequence[Path], problems: list[str]) -> dict[str, Path]:
     seen: dict[str, Path] = {}
     for path in files:
-        key = _normalised(path.stem)
-        if (first := seen.setdefault(key.casefold() if _IGNORES_CASE else key, path)) != path:
+        key = caseless(path.stem) if _IGNORES_CASE else _normalised(path.stem)
+        if (first := seen.setdefault(key, path)) != path:
             other = path.name if path.parent == first.parent else path
             problems.append(f"{first} and {other} would share one mask name. Rename one.")
     return {path.stem: path for path in seen.values()}

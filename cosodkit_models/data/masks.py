@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
-from cosodkit_models.data.bit_depth import eight_bit, is_deep, to_bytes
+from cosodkit_models.data.bit_depth import eight_bit, is_deep
 from cosodkit_models.data.decoding import (
     PictureSource,
     UnreadableError,
     is_lossy,
     name_of,
+    to_bytes,
     upright,
     upright_size,
 )
@@ -149,6 +150,11 @@ def rgb_channels(image: Image.Image) -> NDArray[np.uint8]:
     return np.stack([np.asarray(band) for band in image.convert("RGB").split()])
 
 
+def has_blank_palette(image: Image.Image) -> bool:
+    """Whether an image's palette was never filled in, so that only its indices mean anything."""
+    return image.mode == "P" and not any(image.getpalette() or ())
+
+
 def coloured(channels: NDArray[np.uint8]) -> NDArray[np.bool_]:
     """Return where colours (3, ...) are clearly not grey."""
     return channels.max(0) - channels.min(0) > FAINTEST_COLOR
@@ -232,7 +238,7 @@ def _predicted_levels(decoded: Image.Image, source: PictureSource) -> NDArray[An
 def _unless_black(levels: NDArray[Any], image: Image.Image, source: PictureSource) -> NDArray[Any]:
     """Return a grey mask's levels, unless it only looks black."""
     if not levels.any():
-        if image.mode == "P" and not any(image.getpalette() or ()):  # never filled in
+        if has_blank_palette(image):
             return np.asarray(image)
         if image.info.get("deep_colour"):
             raise unclear(source, "is in 16-bit colour and all but black")

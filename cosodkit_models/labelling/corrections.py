@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cosodkit_models.data.bit_depth import is_deep, to_bytes
-from cosodkit_models.data.decoding import UnreadableError, is_lossy, upright
+from cosodkit_models.data.bit_depth import is_deep
+from cosodkit_models.data.decoding import UnreadableError, is_lossy, to_bytes, upright
 from cosodkit_models.data.masks import (
     DIM_IF_LOSSY,
     FAINTEST_COLOR,
@@ -16,6 +16,7 @@ from cosodkit_models.data.masks import (
     coloured,
     coloured_part,
     flat_levels,
+    has_blank_palette,
     read_mask,
     rgb_channels,
 )
@@ -71,10 +72,8 @@ def _as_shown(image: Image.Image, path: Path) -> tuple[NDArray[np.bool_], str | 
 
 def _holds_numbers(image: Image.Image) -> bool:
     """Whether a file holds class numbers in a form that no copy of a prediction takes."""
-    if image.mode == "P":
-        return not any(image.getpalette() or ())
     if not is_deep(image):
-        return False
+        return has_blank_palette(image)
     # A paint program makes 16 bits of a byte by multiplying it by 257.
     levels = np.unique(np.asarray(image))
     whole = image.mode != "F" or not (levels % 1).any()

@@ -1,5 +1,4 @@
 import shutil
-import struct
 import zlib
 
 import cv2
@@ -15,7 +14,7 @@ from cosodkit_models.data.decoding import upright_size
 from cosodkit_models.data.folders import find_groups, pair_files
 from cosodkit_models.data.masks import read_mask, read_prediction
 from cosodkit_models.data.reading import read_picture, read_reduced
-from tests.pictures import GROUPS, TINY, draw
+from tests.pictures import GROUPS, TINY, draw, raw_png
 
 PICTURE, MASK = draw((230, 40, 40), np.random.default_rng(0))
 SHAPE = np.asarray(MASK) > 0
@@ -242,16 +241,9 @@ def test_a_hot_pixel_leaves_12_bits_bright(hot, clean, tmp_path):
 
 
 def test_12_bits_of_grey_with_alpha_are_read(tmp_path):
-    def chunk(kind, body):
-        return (
-            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-        )
-
     rows = np.dstack([scaled(GREYS, 4095), 65535 + 0 * GREYS]).astype(">u2")
     pixels = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", 40, 30, 16, 4, 0, 0, 0))
-    content = b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
-    (tmp_path / "a.png").write_bytes(content)
+    (tmp_path / "a.png").write_bytes(raw_png(40, 30, 16, pixels, colour_type=4))
     assert np.array_equal(np.asarray(read_picture(tmp_path / "a.png"))[..., 0], GREYS)
 
 

@@ -31,7 +31,7 @@ from cosodkit_models.data.reading import read_picture, read_reduced, to_tensor
 from cosodkit_models.model import inference
 from cosodkit_models.model.chunks import in_chunks
 from cosodkit_models.prediction import subgroups
-from tests.pictures import TINY, draw
+from tests.pictures import TINY, draw, raw_png
 
 RANDOM = np.random.default_rng(0)
 PICTURES = [draw(tuple(RANDOM.integers(0, 255, 3).tolist()), RANDOM)[0] for _ in range(13)]
@@ -173,7 +173,7 @@ def test_a_small_numbered_object_and_dim_16_bit_colour_are_refused(tmp_path):
     labels = np.pad(np.pad(np.full((6, 6), 56, np.uint8), 3, constant_values=255), 20)
     Image.fromarray(labels).save(tmp_path / "labels.png")
     pixel = zlib.compress(b"\0" + b"\0\xff" * 3)
-    (tmp_path / "deep.png").write_bytes(png_header(1, 1, 16, pixel))
+    (tmp_path / "deep.png").write_bytes(raw_png(1, 1, 16, pixel))
     for name, message in [("labels.png", "class numbers"), ("deep.png", "16-bit colour")]:
         with pytest.raises(ValueError, match=message):
             read_mask(tmp_path / name)
@@ -220,19 +220,9 @@ def test_all_of_a_training_sets_problems_come_together(data_folder, tmp_path):
         GroupDataset(folder)
 
 
-def png_header(width, height, bits=8, pixels=b""):
-    def chunk(kind, body):
-        return (
-            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-        )
-
-    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, bits, 2, 0, 0, 0))
-    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
-
-
 @pytest.mark.filterwarnings("error")
 def test_a_phones_largest_photo_is_within_the_limit(tmp_path):
-    (tmp_path / "a.png").write_bytes(png_header(16320, 12240))
+    (tmp_path / "a.png").write_bytes(raw_png(16320, 12240))
     before = Image.MAX_IMAGE_PIXELS
     assert upright_size(tmp_path / "a.png") == (16320, 12240)
     assert before == Image.MAX_IMAGE_PIXELS
@@ -244,7 +234,7 @@ def test_unreadable_pictures_are_listed_and_the_rest_finished(network, tmp_path,
     for name in ("cut.jpg", "short.heic"):
         smooth(600, 400).save(folder / name)
         (folder / name).write_bytes((folder / name).read_bytes()[:-900])
-    (folder / "huge.png").write_bytes(png_header(20000, 20000))
+    (folder / "huge.png").write_bytes(raw_png(20000, 20000))
     (folder / "\x1b[2Jempty.png").touch()
     save_checkpoint(network, model := tmp_path / "model.safetensors")
     words = ["predict", folder, "--out", tmp_path / "out", "--model", model]
