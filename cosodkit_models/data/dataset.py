@@ -36,9 +36,9 @@ class GroupDataset:
             for name, pairs in found.items():
                 self.class_names.append(name or (str(images) if more else ""))
                 self.groups.append(pairs)
+                group, where = name and f"{name}/", f" in set {number}" if more else ""
                 self._names |= {
-                    path: Path(kind, name, path.name).as_posix()
-                    + (f" in set {number}" if more else "")
+                    path: f"{kind}/{group}{path.name}{where}"
                     for pair in pairs
                     for kind, path in zip(("images", "masks"), pair, strict=True)
                 }

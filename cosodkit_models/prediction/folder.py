@@ -20,10 +20,9 @@ from cosodkit_models.outputs.writer import Summary, Writer
 from cosodkit_models.prediction.finishing import Estimate, finish
 from cosodkit_models.prediction.predictor import Predictor
 from cosodkit_models.prediction.resuming import (
-    describe_model,
     file_digests,
     hash_inputs,
-    model_digest,
+    identify_model,
 )
 from cosodkit_models.prediction.team import join_team
 from cosodkit_models.problems import raise_skipped
@@ -95,8 +94,9 @@ def predict(
     skipped: list[str] = []
     with join_team(device) as team, progress_bar(progress and team.leads) as bar:
         predictor = Predictor(model, team.device, backbone_weights, max_group)
-        settings = model_digest(predictor.network) + repr([alone, predictor.max_group]).encode()
-        mine, named = team.share(shares), describe_model(model)
+        named, digest = identify_model(model, predictor.network)
+        settings = digest + repr([alone, predictor.max_group]).encode()
+        mine = team.share(shares)
         jobs = (
             job
             for own, part in groupby(mine, lambda group: examples_of[group[0]])
@@ -143,9 +143,7 @@ def _jobs(
         say(bar, f"Keeping {len(kept)} masks that an earlier run made.")
     for path in sorted(kept):
         yield path, Stamp(inputs=inputs[path]), None
-    for estimate in predictor.estimates(
-        groups, alone, lambda _, error: skipped.append(str(error)), lambda path: path not in kept
-    ):
+    for estimate in predictor.estimates(groups, alone, skipped, lambda path: path not in kept):
         path = cast(Path, estimate.source)
         source = fingerprint(digests[path], estimate.digest, size)
         yield path, Stamp(inputs=inputs[path], source=source, model=model), estimate

@@ -17,7 +17,7 @@ from cosodkit_models.model.network import Network
 from cosodkit_models.outputs.pictures import Mask
 from cosodkit_models.prediction.finishing import Estimate, finish
 from cosodkit_models.prediction.references import References
-from cosodkit_models.prediction.subgroups import Skip, subgroups
+from cosodkit_models.prediction.subgroups import subgroups
 from cosodkit_models.threads import finishing_threads, map_ahead, one_ahead
 
 _SUREST_LOGIT = 1e4
@@ -85,12 +85,12 @@ class Predictor:
         self,
         groups: Iterable[Sequence[PictureSource]],
         alone: bool = False,
-        skip: Skip | None = None,
+        skipped: list[str] | None = None,
         wanted: Callable[[PictureSource], bool] = lambda _: True,
     ) -> Iterator[Estimate]:
         """Run the network for the ``wanted`` pictures of each group.
 
-        A picture that cannot be read is an error, unless there is a function to ``skip`` it with.
+        A picture that cannot be read is an error, unless there is a ``skipped`` list to note it in.
         """
         if alone and self.references:
             raise ValueError("A picture cannot be judged both alone and against references.")
@@ -98,7 +98,7 @@ class Predictor:
         parts = (
             (group, members)
             for group in groups
-            for members in subgroups(group, size, self.max_group, apart, skip, wanted)
+            for members in subgroups(group, size, self.max_group, apart, skipped, wanted)
             if any(wanted(group[place]) for member in members for place in member.places)
         )
         snaps = self.network.recipe.predict.snap_edges

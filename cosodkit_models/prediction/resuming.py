@@ -15,20 +15,19 @@ from cosodkit_models.model.pretrained import find_checkpoint, list_models
 from cosodkit_models.threads import map_ahead, reading_threads
 
 
-def describe_model(model: str | Path | Network) -> str:
-    """Name a model for score files: by its file and that file's hash, and with no local path."""
+def identify_model(model: str | Path | Network, network: Network) -> tuple[str, bytes]:
+    """Return a model's name for score files, and a hash of all that its masks depend on.
+
+    The name holds its file's hash and no local path. The hash covers the weights, the recipe, and
+    the code of its blocks, which may be a user's own.
+    """
+    digest = hashlib.sha256(checkpoint_bytes(network))
     if isinstance(model, Network):
-        name, digest = "a Network", hashlib.sha256(checkpoint_bytes(model)).digest()
+        name, of_file = "a Network", digest.digest()
     else:
         path = find_checkpoint(model)
         name = str(model) if model in list_models() else "/".join(path.parts[-2:]).lstrip("/")
-        digest = file_digest(path)
-    return f"{name} (sha256 {digest.hex()[:12]})"
-
-
-def model_digest(network: Network) -> bytes:
-    """Hash the weights, the recipe, and the code of its blocks, which may be a user's own."""
-    digest = hashlib.sha256(checkpoint_bytes(network))
+        of_file = file_digest(path)
     digest.update(version("cosodkit").encode())
     for block in dict.fromkeys(type(each) for each in network.steps.values()):
         try:
@@ -36,7 +35,7 @@ def model_digest(network: Network) -> bytes:
                 digest.update(file.read_bytes())
         except (OSError, TypeError):  # typed at a prompt, so nothing shows that it is unchanged
             digest.update(uuid.uuid4().bytes)
-    return digest.digest()
+    return f"{name} (sha256 {of_file.hex()[:12]})", digest.digest()
 
 
 def file_digests(pictures: Sequence[Path]) -> dict[Path, bytes]:

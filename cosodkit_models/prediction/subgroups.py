@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,8 +14,6 @@ from cosodkit_models.threads import map_ahead, reading_threads
 
 _ALONE_AT_ONCE = 16
 _LOG = logging.getLogger("cosodkit")
-
-Skip: TypeAlias = Callable[[PictureSource, UnreadableError], None]
 
 
 class Member(NamedTuple):
@@ -35,7 +33,7 @@ def subgroups(
     size: tuple[int, int],
     limit: int,
     alone: bool,
-    skip: Skip | None,
+    skipped: list[str] | None,
     wanted: Callable[[PictureSource], bool],
 ) -> Iterator[list[Member]]:
     """Read a group at ``size``, at most ``limit`` pictures at a time, or all of them if that is 0.
@@ -45,14 +43,13 @@ def subgroups(
     """
 
     def read(places: Collection[int]) -> Iterator[Member]:
-        results = map_ahead(read_one, places, reading_threads())
-        for place, result in zip(places, results, strict=True):
+        for result in map_ahead(read_one, places, reading_threads()):
             if isinstance(result, Member):
                 yield result
-            elif skip is None:
+            elif skipped is None:
                 raise result
             else:
-                skip(pictures[place], result)
+                skipped.append(str(result))
 
     def read_one(place: int) -> Member | UnreadableError:
         try:

@@ -9,6 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
+from torch import Tensor
 
 from cosodkit_models.data.masks import Predictions, read_mask
 from cosodkit_models.data.reading import read_picture
@@ -52,6 +53,7 @@ def examples_figure(comparison: Comparison, data: str, pictures: Mapping[Path, P
     """
     runs = {method: seeds[0] for method, seeds in comparison.runs[data].items()}
     first, *others = runs.values()
+    readers = [Predictions(pair.prediction for pair in run.pairs) for run in runs.values()]
     chosen = _largest_margins(first, others)
     figure = Figure((1.8 * (len(runs) + 2), 1.7 * len(chosen) + 0.9), layout="constrained")
     rows = figure.subplots(len(chosen), len(runs) + 2, squeeze=False)
@@ -65,10 +67,10 @@ def examples_figure(comparison: Comparison, data: str, pictures: Mapping[Path, P
             (truth, f"margin {margin:+.3f}" if others else ""),
             *(
                 (
-                    _predicted(run, index, size).resize(truth.size, Image.Resampling.BILINEAR),
+                    _thumbnail(reader.read(run.pairs[index].prediction, size)[0], truth.size),
                     f"S {run.images[index]['s_measure']:.3f}",
                 )
-                for run in runs.values()
+                for run, reader in zip(runs.values(), readers, strict=True)
             ),
         ]
         for axes, (tile, caption) in zip(row, tiles, strict=True):
@@ -91,9 +93,8 @@ def render(figure: Figure, kind: str) -> bytes:
     return file.getvalue()
 
 
-def _predicted(run: Run, index: int, size: tuple[int, int]) -> Image.Image:
-    predictions = Predictions(pair.prediction for pair in run.pairs)
-    return Image.fromarray(predictions.read(run.pairs[index].prediction, size)[0].numpy())
+def _thumbnail(levels: Tensor, size: tuple[int, int]) -> Image.Image:
+    return Image.fromarray(levels.numpy()).resize(size, Image.Resampling.BILINEAR)
 
 
 def _largest_margins(first: Run, others: list[Run]) -> list[tuple[int, float]]:

@@ -56,11 +56,12 @@ class RunFolder:
         state = self._unfinished_state()
         changes = _changes(json.loads(state["data"]), self._files) if state else []
         if changes and not accept_changed_data:
-            advice = (
-                f"The data has changed since the run in {folder} was stopped. Put it back, pass "
-                "--accept-changed-data to carry on with it, or --overwrite to start again."
-            )
-            raise_problems([] if overwrite else [advice, *changes])
+            if not overwrite:
+                advice = (
+                    f"The data has changed since the run in {folder} was stopped. Put it back, "
+                    "pass --accept-changed-data to carry on with it, or --overwrite to start again."
+                )
+                raise_problems([advice, *changes])
             state, changes = None, []
         names = MODEL, BEST, LAST, _STATE, _LOG, _VALIDATION, _ABOUT
         self._outputs.check([folder / name for name in names])
